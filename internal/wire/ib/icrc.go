@@ -3,6 +3,7 @@ package ib
 import (
 	"encoding/binary"
 	"hash/crc32"
+	"math/bits"
 	"net/netip"
 )
 
@@ -54,20 +55,21 @@ func (c *ICRC) Seal(packet []byte, id uint16) {
 // Check reports whether packet is whole, given that its identification was id, below 64.
 func (c *ICRC) Check(packet []byte, id uint16) bool { return c.mismatch(packet, id) == 0 }
 
-// CheckAnyID reports whether some identification and don't-fragment flag make
-// packet whole. On IPv4 that spends 17 of the CRC's 32 bits.
-func (c *ICRC) CheckAnyID(packet []byte) bool {
+// Solve finds the IPv4 identification and don't-fragment flag with which packet
+// is whole, if there are any. On IPv4 that spends 17 of the CRC's 32 bits.
+func (c *ICRC) Solve(packet []byte) (id uint16, dontFragment, ok bool) {
 	mismatch := c.mismatch(packet, 0)
 	if mismatch == 0 || !c.is4 {
-		return mismatch == 0
+		return 0, true, mismatch == 0
 	}
 	// A CRC is linear: run backwards to the identification, the mismatch is
 	// what must have differed in the four bytes there.
 	if c.unwindSize != c.size {
 		c.unwindSize, c.unwind = c.size, power(xInverse, 8*(afterIdentification+c.size-ICRCSize))
 	}
-	const identificationAndDF = 0x40FFFF
-	return multiply(mismatch, c.unwind)&^identificationAndDF == 0
+	const flag = 0x4000
+	differs := bits.ReverseBytes32(multiply(mismatch, c.unwind))
+	return uint16(differs >> 16), differs&flag == 0, uint16(differs)&^flag == 0
 }
 
 func (c *ICRC) mismatch(packet []byte, id uint16) uint32 {
