@@ -55,7 +55,7 @@ func Timeout(code uint8) time.Duration { return timeoutUnit << (code & 0x1F) }
 
 // TimeoutCode returns the least code from 1 to 31 that stands for at least d, or 31.
 func TimeoutCode(d time.Duration) uint8 {
-	return uint8(min(max(bits.Len64(uint64((d-1)/timeoutUnit)), 1), 31))
+	return uint8(min(max(bits.Len64(uint64((max(d, 1)-1)/timeoutUnit)), 1), 31))
 }
 
 // The range of path MTUs. Each is a power of two.
