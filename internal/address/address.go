@@ -1,0 +1,152 @@
+// Package address reads and writes weft's URLs: scheme://host:port.
+package address
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"strconv"
+	"strings"
+)
+
+// DefaultScheme is the scheme of an address that has none.
+const DefaultScheme = "roce"
+
+// maxLength is well above the longest host name, 253 bytes.
+const maxLength = 1024
+
+// A URL is an address taken apart.
+type URL struct {
+	Scheme  string // in lower case; empty if none was given
+	Host    string // a name or an IP address; empty means loopback
+	Port    uint16
+	HasPort bool
+}
+
+// Parse reads text, of which every part is optional.
+func Parse(text string) (URL, error) {
+	if len(text) > maxLength {
+		return URL{}, fmt.Errorf("address of %d bytes is longer than the limit of %d", len(text), maxLength)
+	}
+	u, err := parse(strings.TrimSpace(text))
+	if err != nil {
+		return URL{}, fmt.Errorf("address %q: %w", text, err)
+	}
+	return u, nil
+}
+
+func parse(rest string) (u URL, err error) {
+	if scheme, after, found := strings.Cut(rest, "://"); found {
+		u.Scheme, rest = strings.ToLower(scheme), strings.TrimSuffix(after, "/")
+		if u.Scheme == "" || strings.Trim(u.Scheme, "abcdefghijklmnopqrstuvwxyz") != "" {
+			return u, errors.New("the scheme must be a device's name, as in roce://host:port")
+		}
+	}
+	u.Host = rest
+	bracketed := strings.HasPrefix(rest, "[")
+	switch _, notIP := netip.ParseAddr(rest); {
+	case bracketed && strings.HasSuffix(rest, "]"):
+		u.Host = rest[1 : len(rest)-1]
+	case !bracketed && strings.Count(rest, ":") > 1 && notIP != nil:
+		return u, errBrackets
+	case notIP != nil && strings.Contains(rest, ":"):
+		if err := u.splitPort(rest); err != nil {
+			return u, err
+		}
+	}
+	if host, zone, found := strings.Cut(u.Host, "%25"); found && zone != "" {
+		u.Host = host + "%" + zone // RFC 6874 escapes the sign
+	}
+	return u, checkHost(u.Host)
+}
+
+var errBrackets = errors.New("an IPv6 address with a port needs brackets, as in [::1]:7471")
+
+func (u *URL) splitPort(text string) error {
+	host, port, err := net.SplitHostPort(text)
+	if err != nil {
+		return errors.New("want host:port, with an IPv6 address in brackets")
+	}
+	number, err := strconv.ParseUint(port, 10, 16)
+	if err != nil {
+		return fmt.Errorf("port %q is not a number from 0 to 65535", port)
+	}
+	u.Host, u.Port, u.HasPort = host, uint16(number), true
+	return nil
+}
+
+func checkHost(host string) error {
+	name := host
+	if addr, err := netip.ParseAddr(host); err == nil {
+		name = addr.Zone()
+	}
+	for _, r := range name {
+		if !('a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9' || strings.ContainsRune("-._", r)) {
+			return fmt.Errorf("%q is neither an IP address nor a host name", host)
+		}
+	}
+	return nil
+}
+
+// Kind returns the scheme, or the default one.
+func (u URL) Kind() string { return cmp.Or(u.Scheme, DefaultScheme) }
+
+// NeedPort returns an error if u has no port.
+func (u URL) NeedPort() error {
+	switch {
+	case u.HasPort:
+		return nil
+	case strings.Contains(u.Host, ":"):
+		return fmt.Errorf("address %q has no port: %w", u.Host, errBrackets)
+	}
+	return fmt.Errorf("address %q has no port: write host:port, as in %s:7471", u.Host, cmp.Or(u.Host, "127.0.0.1"))
+}
+
+// Lookup returns the addresses of the host, at least one, those of IPv4 first.
+func (u URL) Lookup(ctx context.Context) ([]netip.Addr, error) {
+	if addr, err := netip.ParseAddr(cmp.Or(u.Host, "127.0.0.1")); err == nil {
+		return []netip.Addr{canonical(addr)}, nil
+	}
+	found, err := net.DefaultResolver.LookupNetIP(ctx, "ip", u.Host)
+	if err != nil {
+		return nil, err
+	}
+	var v4, v6 []netip.Addr
+	for _, addr := range found {
+		if addr = canonical(addr); addr.Is4() {
+			v4 = append(v4, addr)
+		} else {
+			v6 = append(v6, addr)
+		}
+	}
+	return append(v4, v6...), nil
+}
+
+// canonical gives each address one spelling: IPv4 is unmapped, and only a
+// link-local address has a zone, which is its interface's name.
+func canonical(addr netip.Addr) netip.Addr {
+	addr = addr.Unmap()
+	if !addr.IsLinkLocalUnicast() {
+		return addr.WithZone("")
+	}
+	if index, err := strconv.Atoi(addr.Zone()); err == nil {
+		if ifc, err := net.InterfaceByIndex(index); err == nil {
+			return addr.WithZone(ifc.Name)
+		}
+	}
+	return addr
+}
+
+// Format returns the URL of a host and port.
+func Format(scheme string, addr netip.AddrPort) string { return scheme + "://" + addr.String() }
+
+// FormatHost returns the URL of a host.
+func FormatHost(scheme string, addr netip.Addr) string {
+	if addr.Is6() {
+		return scheme + "://[" + addr.String() + "]"
+	}
+	return scheme + "://" + addr.String()
+}

@@ -1,0 +1,87 @@
+package roce
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"github.com/weft-rdma/weft/internal/driver"
+	"github.com/weft-rdma/weft/internal/wire/mad"
+)
+
+// A request is the program's handle on a conn that was offered.
+type request struct {
+	*conn
+	offered driver.ConnConfig
+}
+
+func (c *conn) offer() driver.ConnConfig {
+	m := c.request
+	if m.Kind != mad.Request {
+		return driver.ConnConfig{Data: c.peerData}
+	}
+	return driver.ConnConfig{
+		Data: c.peerData, MaxReads: driver.CountOrNone(int(m.Reads)), MaxInboundReads: driver.CountOrNone(int(m.InboundReads)),
+		Timeout: timeoutOf(m.AckTimeout), Retries: driver.CountOrNone(int(m.Retries)),
+		RNRRetries: driver.CountOrNone(int(m.RNRRetries)), TrafficClass: m.TrafficClass,
+	}
+}
+
+func (r *request) Offer() driver.ConnConfig { return r.offered }
+
+var errAnswered = fmt.Errorf("%w: the request has been answered already", driver.ErrState)
+
+func (r *request) checkOffered() error {
+	switch {
+	case r.state == offered:
+		return nil
+	case r.state == ended && !r.made:
+		return context.Cause(r.ctx)
+	}
+	return errAnswered
+}
+
+func (r *request) Accept(qp driver.QueuePair, config driver.ConnConfig) (driver.Conn, error) {
+	r.device.enter()
+	defer r.device.leave()
+	c, q := r.conn, qp.(*queuePair)
+	if err := cmp.Or(r.checkOffered(), q.checkFree()); err != nil {
+		return nil, err
+	}
+	c.qp, q.conn, c.config = q, c, config
+	c.config.Data = nil
+	if err := c.ready(c.request, randomPSN()); err != nil {
+		c.hangUp(err)
+		return nil, err
+	}
+	a := &q.Attributes
+	c.insist(mad.Message{
+		Kind: mad.Reply, GUID: c.guid, QP: q.Num, PSN: a.RecvPSN, SharedQueue: q.SharesReceives(),
+		InboundReads: uint8(driver.Count(a.MaxInboundReads)), Reads: uint8(driver.Count(a.MaxReads)),
+		RNRRetries: uint8(driver.Count(config.RNRRetries)), Data: config.Data,
+	}, config.ConnectTimeout)
+	return c, nil
+}
+
+func (r *request) Answer(qp driver.QueuePair, data []byte) error {
+	r.device.enter()
+	defer r.device.leave()
+	q := qp.(*queuePair)
+	if err := cmp.Or(r.checkOffered(), q.Check()); err != nil {
+		return err
+	}
+	r.finish(errAnswered, r.tell(mad.Message{
+		Kind: mad.ResolveReply, Service: r.request.Service, QP: q.Num, QKey: q.Attributes.QKey, Data: data,
+	}))
+	return nil
+}
+
+func (r *request) Reject(data []byte) error {
+	r.device.enter()
+	defer r.device.leave()
+	if err := r.checkOffered(); err != nil {
+		return err
+	}
+	r.refuse(mad.ReasonConsumer, data, errAnswered)
+	return nil
+}

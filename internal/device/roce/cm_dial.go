@@ -1,0 +1,222 @@
+package roce
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"net/netip"
+	"os"
+	"time"
+
+	"github.com/weft-rdma/weft/internal/device/roce/share"
+	"github.com/weft-rdma/weft/internal/driver"
+	"github.com/weft-rdma/weft/internal/wire/ib"
+	"github.com/weft-rdma/weft/internal/wire/mad"
+)
+
+// randomPort returns a port from the range that Linux picks from.
+func randomPort() uint16 { return 32768 + rand.N[uint16](28232) }
+
+func randomPSN() uint32 { return rand.Uint32() & ib.PSNMask }
+
+// dial returns a conn to addr that has sent nothing yet.
+func (d *device) dial(addr netip.AddrPort, config driver.ConnConfig) (*conn, error) {
+	remote := addr.Addr()
+	switch remote { // as with sockets, a wildcard stands for this machine
+	case netip.IPv4Unspecified():
+		remote = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+	case netip.IPv6Unspecified():
+		remote = netip.IPv6Loopback()
+	}
+	path, err := d.Route(driver.Path{Remote: remote})
+	if err != nil {
+		return nil, err
+	}
+	c := d.cm.newConn(dialing)
+	c.device, c.config, c.transaction, c.flow = d, config, rand.Uint64(), d.flowTo(path, d.blocks[0], 0)
+	c.local, c.remote = netip.AddrPortFrom(path.Local, randomPort()), netip.AddrPortFrom(path.Remote, addr.Port())
+	c.config.Data, c.before = nil, new(d.Count)
+	return c, nil
+}
+
+// checkFree returns an error unless the connection manager may connect q.
+func (q *queuePair) checkFree() error {
+	if err := q.Check(); err != nil {
+		return err
+	}
+	if q.State != driver.StateInit || q.conn != nil {
+		return fmt.Errorf("%w: the queue pair is connecting or in the state %q, and must be new or taken through reset to init",
+			driver.ErrState, q.State)
+	}
+	return nil
+}
+
+func (q *queuePair) Connect(addr netip.AddrPort, config driver.ConnConfig) (driver.Conn, error) {
+	q.device.enter()
+	defer q.device.leave()
+	if err := q.checkFree(); err != nil {
+		return nil, err
+	}
+	c, err := q.device.dial(addr, config)
+	if err != nil {
+		return nil, err
+	}
+	c.qp, q.conn = q, c
+	c.request = &mad.Message{
+		Kind: mad.Request, Service: mad.SpaceTCP.Service(addr.Port()), GUID: c.guid, QP: q.Num, PSN: randomPSN(),
+		InboundReads: uint8(driver.Count(config.MaxInboundReads)), Reads: uint8(driver.Count(config.MaxReads)),
+		Retries: uint8(driver.Count(config.Retries)), RNRRetries: uint8(driver.Count(config.RNRRetries)),
+		AckTimeout: timeoutCode(config.Timeout), ResponseTimeout: responseTimeout,
+		MTU: q.mtus[c.local.Addr()], SharedQueue: q.SharesReceives(), TrafficClass: config.TrafficClass,
+		LocalGID: c.local.Addr(), RemoteGID: c.remote.Addr(),
+		Data: mad.WithIPHeader(c.local, c.remote.Addr(), config.Data),
+	}
+	c.insist(*c.request, config.ConnectTimeout)
+	return c, nil
+}
+
+// The code 0 stands for no timeout.
+func timeoutCode(timeout time.Duration) uint8 {
+	if timeout == driver.Forever {
+		return 0
+	}
+	return ib.TimeoutCode(timeout)
+}
+
+func timeoutOf(code uint8) time.Duration {
+	if code == 0 {
+		return driver.Forever
+	}
+	return ib.Timeout(code)
+}
+
+func (c *conn) receiveReply(p *packet, reply *mad.Message) {
+	c.remoteID, c.flow, c.peerData = reply.LocalID, c.flowBack(p, reply.LocalID), bytes.Clone(reply.Data)
+	if err := c.ready(reply, c.request.PSN); err != nil {
+		c.hangUp(err)
+		return
+	}
+	c.tell(mad.Message{Kind: mad.ReadyToUse})
+	c.establish()
+}
+
+// ready brings the queue pair into service, from the peer's request or reply.
+// Each end names the first PSN that it expects, so we send from the peer's.
+func (c *conn) ready(peer *mad.Message, recvPSN uint32) error {
+	q := c.qp
+	a := q.Attributes
+	a.Local, a.Remote, a.TrafficClass, a.MTU = c.local.Addr(), c.remote.Addr(), c.request.TrafficClass, c.request.MTU
+	a.RemoteQP, a.RecvPSN, a.SendPSN = peer.QP, recvPSN, peer.PSN
+	a.MaxInboundReads = driver.CountOrNone(min(driver.Count(c.config.MaxInboundReads), int(peer.Reads)))
+	a.MaxReads = driver.CountOrNone(min(driver.Count(c.config.MaxReads), int(peer.InboundReads)))
+	a.Timeout, a.Retries = timeoutOf(c.request.AckTimeout), driver.CountOrNone(int(c.request.Retries))
+	a.RNRRetries, a.RNRDelay = driver.CountOrNone(int(peer.RNRRetries)), c.config.RNRDelay
+	for _, state := range [...]driver.State{driver.StateReadyToReceive, driver.StateReadyToSend} {
+		if err := q.step(state, &a); err != nil {
+			return err
+		}
+	}
+	q.flow.learn(c.flow.peer, share.BlockOfQP(peer.QP))
+	c.state, q.requester.paused = accepting, true
+	return nil
+}
+
+func (c *conn) receiveReject(m *mad.Message) {
+	var cause error
+	switch {
+	case c.state == dialing && m.Reason == mad.ReasonBadMTU && c.request.MTU > ib.MinMTU:
+		c.retryWithLowerMTU(m.Info)
+		return
+	case c.state == dialing && m.Reason == mad.ReasonConsumer:
+		cause = &driver.Rejection{Data: bytes.Clone(m.Data)}
+	case c.state == dialing && m.Reason == mad.ReasonNoListener:
+		cause = c.errNoListener()
+	case c.state == dialing:
+		cause = fmt.Errorf("%w: %s", driver.ErrRejected, rejectReason(m.Reason))
+	default:
+		cause = fmt.Errorf("%w: it gave up while connecting (%s)", driver.ErrDisconnected, rejectReason(m.Reason))
+	}
+	c.finish(cause, nil)
+}
+
+// retryWithLowerMTU asks anew, as a reply cannot lower the MTU. The reject may say what would do.
+func (c *conn) retryWithLowerMTU(info []byte) {
+	c.request.MTU /= 2
+	if len(info) > 0 && mad.MTUOf(info[0]) != 0 {
+		c.request.MTU = min(c.request.MTU, mad.MTUOf(info[0]))
+	}
+	delete(c.conns, c.id)
+	c.id = c.freeID()
+	c.conns[c.id] = c
+	c.insist(*c.request, c.giveUpAt.Sub(c.now))
+}
+
+func rejectReason(reason uint16) string {
+	switch reason {
+	case mad.ReasonTimeout:
+		return "it stopped waiting"
+	case mad.ReasonBadTransport:
+		return "it does not take this type of queue pair"
+	case mad.ReasonStale:
+		return "it took the request for that of an old connection"
+	case mad.ReasonBadGID:
+		return "the addresses in the request are not those of its packet"
+	case mad.ReasonBadMTU:
+		return "its link carries no path MTU that we offered"
+	case mad.ReasonConsumer:
+		return "its program said no"
+	}
+	return fmt.Sprintf("InfiniBand reject reason %d", reason)
+}
+
+func (c *conn) errNoListener() error {
+	return fmt.Errorf("%w on port %d of %v: start the listener first, on that address or a wildcard",
+		driver.ErrNoListener, c.remote.Port(), c.remote.Addr())
+}
+
+func (c *conn) explainNoReply() error {
+	if c.pending {
+		return driver.Errorf(os.ErrDeadlineExceeded, "the listener has the request, but its program did not accept it in %v",
+			c.config.ConnectTimeout)
+	}
+	return fmt.Errorf("%w: no answer in %v: check the address, that weft or an RoCE adapter runs there, and that UDP port %d is open both ways%s",
+		driver.ErrUnreachable, c.config.ConnectTimeout, ib.Port, c.troubleSince(c.before))
+}
+
+func (d *device) Resolve(ctx context.Context, addr netip.AddrPort, data []byte) (driver.Service, error) {
+	d.enter()
+	defer d.leave()
+	if d.Closed {
+		return driver.Service{}, errDeviceClosed
+	}
+	c, err := d.dial(addr, driver.ConnConfig{ConnectTimeout: driver.DefaultConnectTimeout})
+	if err != nil {
+		return driver.Service{}, err
+	}
+	c.request = &mad.Message{
+		Kind: mad.ResolveRequest, Service: mad.SpaceUDP.Service(addr.Port()),
+		Data: mad.WithIPHeader(c.local, c.remote.Addr(), data),
+	}
+	c.insist(*c.request, c.config.ConnectTimeout)
+	if err := d.Await(ctx, &c.changed, func() bool { return c.state == ended }); err != nil {
+		c.hangUp(err)
+	}
+	if !c.made {
+		return driver.Service{}, context.Cause(c.ctx)
+	}
+	return c.service, nil
+}
+
+func (c *conn) receiveResolution(m *mad.Message) {
+	var cause error
+	switch m.Reason {
+	case 0:
+		c.made, c.service = true, driver.Service{Addr: c.remote.Addr(), QueuePair: m.QP, QKey: m.QKey, Data: bytes.Clone(m.Data)}
+	case mad.ResolveUnsupported:
+		cause = c.errNoListener()
+	default:
+		cause = &driver.Rejection{Data: bytes.Clone(m.Data)}
+	}
+	c.finish(cause, nil)
+}

@@ -1,0 +1,222 @@
+package roce
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/weft-rdma/weft/internal/address"
+	"github.com/weft-rdma/weft/internal/device/roce/share"
+	"github.com/weft-rdma/weft/internal/driver"
+	"github.com/weft-rdma/weft/internal/progress"
+	"github.com/weft-rdma/weft/internal/ring"
+	"github.com/weft-rdma/weft/internal/wire/ib"
+	"github.com/weft-rdma/weft/internal/wire/mad"
+)
+
+// portTries bounds the search for a free port.
+const portTries = 200
+
+type listener struct {
+	device  *device
+	addr    netip.AddrPort
+	keys    []serviceKey
+	limit   int
+	release func() // gives the port back to the host; called without the lock
+
+	backlog ring.Queue[*conn]
+	changed progress.Signal
+	err     error // why it is closed
+}
+
+func (d *device) Listen(addr netip.AddrPort, config driver.ListenConfig) (driver.Listener, error) {
+	if addr.Port() != 0 {
+		return d.listen(addr, config)
+	}
+	for tries := 1; ; tries++ {
+		l, err := d.listen(netip.AddrPortFrom(addr.Addr(), randomPort()), config)
+		if !errors.Is(err, share.ErrTaken) || tries == portTries {
+			return l, err
+		}
+	}
+}
+
+func (d *device) listen(addr netip.AddrPort, config driver.ListenConfig) (driver.Listener, error) {
+	service := mad.SpaceTCP.Service(addr.Port())
+	if config.Datagram {
+		service = mad.SpaceUDP.Service(addr.Port())
+	}
+	matches := func(local netip.Addr) bool { return address.Matches(addr.Addr(), local) }
+	l := &listener{device: d, addr: addr, limit: config.Backlog}
+	for _, local := range d.addrs {
+		if matches(local) {
+			l.keys = append(l.keys, serviceKey{local, service})
+		}
+	}
+	if l.keys == nil {
+		return nil, fmt.Errorf("%w: the device's addresses are %v", driver.ErrInvalid, d.addrs)
+	}
+	// The claim is an exchange with another process, so it is made without the lock.
+	var err error
+	if l.release, err = d.host.ClaimService(service, matches, l.lose); err != nil {
+		return nil, err
+	}
+	if err := l.register(); err != nil {
+		l.release()
+		return nil, err
+	}
+	return l, nil
+}
+
+func (l *listener) register() error {
+	d := l.device
+	d.Lock()
+	defer d.Unlock()
+	if d.Closed {
+		return errDeviceClosed
+	}
+	if slices.ContainsFunc(l.keys, func(key serviceKey) bool { return d.cm.listeners[key] != nil }) {
+		return share.ErrTaken
+	}
+	for _, key := range l.keys {
+		d.cm.listeners[key] = l
+	}
+	return nil
+}
+
+func (l *listener) Addr() netip.AddrPort { return l.addr }
+
+func (l *listener) Next(ctx context.Context) (driver.Request, error) {
+	l.device.Lock()
+	defer l.device.Unlock()
+	if err := l.device.Block(ctx, &l.changed, func() bool { return l.backlog.Len() > 0 || l.err != nil }); err != nil {
+		return nil, err
+	}
+	if l.err != nil {
+		return nil, l.err
+	}
+	c := l.backlog.Pop()
+	c.listener = nil
+	return &request{c, c.offer()}, nil
+}
+
+// withdraw takes a request that has ended out of the backlog.
+func (l *listener) withdraw(c *conn) {
+	for i := range l.backlog.Len() {
+		if *l.backlog.At(i) == c {
+			l.backlog.Remove(i)
+			break
+		}
+	}
+	c.listener = nil
+}
+
+// shut closes the listener, and reports whether it was open.
+func (l *listener) shut(cause error) bool {
+	if l.err != nil {
+		return false
+	}
+	l.err = cause
+	for _, key := range l.keys {
+		delete(l.device.cm.listeners, key)
+	}
+	for l.backlog.Len() > 0 {
+		(*l.backlog.At(0)).refuse(mad.ReasonNoListener, nil, cause)
+	}
+	l.changed.Raise()
+	return true
+}
+
+func (l *listener) closeWith(cause error) {
+	l.device.enter()
+	wasOpen := l.shut(cause)
+	l.device.leave()
+	if wasOpen {
+		l.release()
+	}
+}
+
+func (l *listener) lose() {
+	l.closeWith(fmt.Errorf("%w: another process took port %d while the holder of UDP port %d was being replaced",
+		driver.ErrAddrInUse, l.addr.Port(), ib.Port))
+}
+
+func (l *listener) Close() error {
+	l.closeWith(driver.Errorf(driver.ErrClosed, "the listener is closed"))
+	return nil
+}
+
+// receiveRequest handles a request to connect or to resolve.
+func (m *manager) receiveRequest(p *packet, request *mad.Message) {
+	local, remote := p.route.Dst.Addr(), p.route.Src.Addr()
+	key := remoteKey{remote, request.LocalID}
+	if m.answerDuplicate(p, key) {
+		m.Count.Duplicates++
+		return
+	}
+	l := m.listeners[serviceKey{local, request.Service}]
+	from, _, data, ok := mad.CutIPHeader(request.Data)
+	refusal := mad.Message{LocalID: m.freeID()}
+	switch connects := request.Kind == mad.Request; {
+	case l == nil || !ok || connects != (request.Service == mad.SpaceTCP.Service(l.addr.Port())):
+		refusal.Reason = mad.ReasonNoListener
+	case connects && request.Transport != 0:
+		refusal.Reason = mad.ReasonBadTransport
+	case connects && (request.LocalGID != remote.WithZone("") || request.RemoteGID != local.WithZone("")):
+		refusal.Reason = mad.ReasonBadGID
+	case connects && (request.MTU == 0 || request.MTU > m.mtus[local]):
+		refusal.Reason, refusal.Info = mad.ReasonBadMTU, []byte{mad.MTUByte(m.mtus[local])}
+	case l.backlog.Len() >= l.limit:
+		m.Count.DropBacklog++
+		return
+	default:
+		c := m.newConn(offered)
+		c.device, c.passive, c.listener, c.flow = l.device, true, l, m.flowBack(p, request.LocalID)
+		c.remoteID, c.transaction, c.request, c.peerData = request.LocalID, request.Transaction, new(*request), bytes.Clone(data)
+		c.local, c.remote = netip.AddrPortFrom(local, l.addr.Port()), netip.AddrPortFrom(remote, from.Port())
+		c.request.Data, c.giveUpAt = nil, m.now.Add(ib.Timeout(pendingTimeout))
+		m.timers.set(&c.timer, c.giveUpAt)
+		m.requests[key] = c
+		l.backlog.Push(c)
+		l.changed.Raise()
+		return
+	}
+	m.answer(p, request, refusalOf(request, refusal))
+}
+
+func (m *manager) answerDuplicate(p *packet, key remoteKey) bool {
+	if c := m.requests[key]; c != nil {
+		if c.state == offered && c.request.Kind == mad.Request {
+			c.tell(mad.Message{Kind: mad.Pending, About: mad.AboutRequest, ResponseTimeout: pendingTimeout})
+		}
+		return true
+	}
+	ending := m.ended[key]
+	if ending.until > m.now && ending.answer != nil {
+		f := m.flowBack(p, key.id)
+		m.send(&f, ending.answer)
+	}
+	return ending.until > m.now
+}
+
+// refusalOf completes the refusal of a request, whose Reason is that of a reject.
+func refusalOf(request *mad.Message, refusal mad.Message) mad.Message {
+	if request.Kind == mad.Request {
+		refusal.Kind, refusal.About = mad.Reject, mad.AboutRequest
+		return refusal
+	}
+	status := uint16(mad.ResolveRejected)
+	if refusal.Reason == mad.ReasonNoListener {
+		status = mad.ResolveUnsupported
+	}
+	refusal.Kind, refusal.Service, refusal.Reason = mad.ResolveReply, request.Service, status
+	return refusal
+}
+
+// refuse ends a request that was offered.
+func (c *conn) refuse(reason uint16, data []byte, cause error) {
+	c.finish(cause, c.tell(refusalOf(c.request, mad.Message{Reason: reason, Data: data})))
+}

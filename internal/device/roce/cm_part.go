@@ -1,0 +1,109 @@
+package roce
+
+import (
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"github.com/weft-rdma/weft/internal/clock"
+	"github.com/weft-rdma/weft/internal/driver"
+	"github.com/weft-rdma/weft/internal/wire/ib"
+	"github.com/weft-rdma/weft/internal/wire/mad"
+)
+
+// The private data of our disconnection is a farewell, which others ignore:
+// the magic, a byte that is 1 if the queue pair failed, and the syndrome and PSN
+// of the responder's last word. Without that word, a lost acknowledgement would
+// make a send fail that was delivered, and a lost NAK would hide its cause.
+const farewellMagic = "wf\x01"
+
+func (q *queuePair) farewell(cause error) []byte {
+	syndrome, psn := ib.Ack, q.responder.expected.Add(-1)
+	if s := &q.responder; s.refusal != 0 {
+		syndrome, psn = s.refusal, s.refusedPSN
+	}
+	failed := byte(1)
+	if errors.Is(cause, driver.ErrClosed) {
+		failed = 0
+	}
+	return binary.BigEndian.AppendUint32(append([]byte(farewellMagic), failed), uint32(syndrome)<<24|uint32(psn))
+}
+
+// disconnect ends a connection that the peer may be using.
+func (c *conn) disconnect(cause error) {
+	q := c.qp
+	goodbye := mad.Message{Kind: mad.DisconnectRequest, QP: q.Attributes.RemoteQP, Data: q.farewell(cause)}
+	c.detach(cause)
+	c.transaction = rand.Uint64()
+	if errors.Is(cause, driver.ErrUnreachable) {
+		c.tell(goodbye)
+		c.finish(nil, nil)
+		return
+	}
+	c.state = parting
+	c.parting++
+	c.insist(goodbye, partingTime)
+}
+
+func (c *conn) receiveDisconnect(m *mad.Message) {
+	cause := driver.ErrDisconnected
+	c.establish() // only a peer that got our reply can disconnect
+	if q := c.qp; c.state == connected && string(m.Data[:len(farewellMagic)]) == farewellMagic {
+		if m.Data[3] != 0 {
+			cause = driver.ErrAborted
+		}
+		word := binary.BigEndian.Uint32(m.Data[4:])
+		last := packet{Header: ib.Header{Opcode: ib.Acknowledge, Syndrome: ib.Syndrome(word >> 24), PSN: ib.PSN(word & ib.PSNMask)}}
+		if q.requester.highest > q.requester.unacked {
+			q.receiveResponse(&last)
+		}
+	}
+	if c.state != ended {
+		c.finish(cause, nil)
+	}
+}
+
+// probeInterval is the time between the probes of a peer that is silent.
+const probeInterval = time.Second
+
+// keepAlive probes an idle connection whose peer has been silent, and fails it
+// when the peer stays so for as long as a request would wait. A probe is an
+// empty write with a PSN that is used up, which every responder just acknowledges.
+func (c *conn) keepAlive() {
+	q, r := c.qp, &c.qp.requester
+	due := q.heardAt.Add(c.config.KeepAlive)
+	interval := min(probeInterval, q.Attributes.Timeout)
+	if q.heardAt >= c.probedAt {
+		c.silence, c.before = 0, nil
+	}
+	switch {
+	case c.now < due:
+		c.timers.set(&c.timer, roundUp(due, min(probeInterval, c.config.KeepAlive/4)))
+		return
+	case r.highest > r.unacked: // the requester is asking already
+	case c.silence >= q.patience():
+		q.failAside(fmt.Errorf("%w: %v answered no probe in %v: its process has ended or stopped, or the network has failed%s",
+			driver.ErrUnreachable, c.remote.Addr(), c.silence.Round(time.Millisecond), c.troubleSince(cmp.Or(c.before, &c.Count))))
+		return
+	default:
+		if c.silence > 0 && c.before == nil {
+			c.before = new(c.Count)
+		}
+		c.silence, c.probedAt = c.silence+interval, c.now
+		h := ib.Header{Opcode: ib.WriteOnly, AckRequest: true, DestQP: q.Attributes.RemoteQP, PSN: ib.PSN(r.unacked - 1)}
+		c.out.send(&q.flow, &h, nil)
+		r.probed = true
+	}
+	c.timers.set(&c.timer, c.now.Add(interval))
+}
+
+// roundUp lets the probes of many connections share a wake-up.
+func roundUp(t clock.Time, step time.Duration) clock.Time {
+	if step <= 0 {
+		return t
+	}
+	return t.Add(step - time.Duration(t)%step)
+}

@@ -1,0 +1,134 @@
+package roce
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/weft-rdma/weft/internal/address"
+	"github.com/weft-rdma/weft/internal/clock"
+	"github.com/weft-rdma/weft/internal/driver"
+	"github.com/weft-rdma/weft/internal/link"
+)
+
+const (
+	// maxPostponed is how many batches may be received while a timer is due.
+	// They come first, as they may hold the answer that the timer waits for.
+	maxPostponed = 64
+	// lingerTime is how long Close waits for peers to confirm their disconnection.
+	lingerTime = 500 * time.Millisecond
+)
+
+// A device runs an engine on a link.
+type device struct {
+	engine
+	link      link.Link
+	host      host
+	postponed int
+	close     func() error
+}
+
+func newDevice(locals []address.Local) (*device, error) {
+	d := new(device)
+	d.close = sync.OnceValue(d.shutDown)
+	return d, d.init(locals)
+}
+
+// enter takes the lock for a call that may send or start a timer.
+func (d *device) enter() {
+	d.Lock()
+	d.now = clock.Now()
+}
+
+// leave sends what such a call has made, and releases the lock.
+func (d *device) leave() {
+	d.transmit()
+	d.Unlock()
+}
+
+func (d *device) emit(batch []link.Datagram) {
+	if err := d.link.Send(batch, d.now); err != nil {
+		d.Count.SendErrors++
+		d.sendError, d.out.numbersSegments = err, d.link.Traits().NumbersSegments
+	}
+}
+
+func (d *device) Progress(now clock.Time) bool {
+	d.now, d.bursting = now, false
+	sent := d.transmit()
+	completed := d.Completed
+	arrived := d.link.Receive(now)
+	for i := range arrived {
+		d.receive(&arrived[i])
+	}
+	if d.timers.next() <= now {
+		if d.postponed++; len(arrived) == 0 || d.postponed > maxPostponed {
+			d.postponed = 0
+			d.timers.expire(now)
+		}
+	}
+	if d.Overran {
+		d.failOverrun()
+	}
+	// A program that has been given something may well reply, and then the
+	// acknowledgement shares the reply's system call.
+	if d.Completed == completed {
+		sent = d.transmit() || sent
+	}
+	return sent || len(arrived) > 0
+}
+
+func (d *device) Flush(now clock.Time) {
+	d.now = now
+	d.transmit()
+}
+
+func (d *device) Deadline() clock.Time {
+	if d.hasOutput() || d.Overran {
+		return 0
+	}
+	return min(d.timers.next(), d.link.Deadline())
+}
+
+func (d *device) Arm() bool { return true }
+
+func (d *device) Sleep(until clock.Time, listen bool) { d.link.Sleep(until, listen) }
+
+func (d *device) Wake() { d.link.Wake() }
+
+func (d *device) Attributes() driver.Attributes {
+	d.Lock()
+	defer d.Unlock()
+	a := attributes(slices.Clone(d.addrs), slices.Min(slices.Collect(maps.Values(d.mtus))), d.host.FastPaths())
+	a.Simulated = d.link.Traits().Virtual
+	return a
+}
+
+func (d *device) Close() error { return d.close() }
+
+func (d *device) shutDown() error {
+	d.enter()
+	d.Shut()
+	listeners := d.cm.shut()
+	for _, q := range d.queuePairs {
+		q.stop(q.Check())
+	}
+	d.transmit()
+	ctx, cancel := context.WithTimeout(context.Background(), lingerTime)
+	defer cancel()
+	_ = d.Block(ctx, &d.cm.parted, func() bool { return d.cm.parting == 0 }) // a peer that is late finds out by itself
+	d.Unlock()
+	for _, l := range listeners {
+		l.release()
+	}
+	d.Stop()
+
+	d.Lock()
+	defer d.Unlock()
+	d.transmit()
+	d.out.emit = func([]link.Datagram) {}
+	clear(d.queuePairs)
+	return d.link.Close()
+}

@@ -1,0 +1,143 @@
+package roce
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"net/netip"
+
+	"github.com/weft-rdma/weft/internal/address"
+	"github.com/weft-rdma/weft/internal/clock"
+	"github.com/weft-rdma/weft/internal/device/roce/share"
+	"github.com/weft-rdma/weft/internal/device/soft"
+	"github.com/weft-rdma/weft/internal/driver"
+	"github.com/weft-rdma/weft/internal/ring"
+	"github.com/weft-rdma/weft/internal/wire/ib"
+)
+
+// turnPackets is about how many packets a queue pair sends before the others,
+// and the socket, get their turn.
+const turnPackets = 60
+
+// An engine is the protocol state of one device.
+type engine struct {
+	soft.Core
+	now    clock.Time
+	out    outbox
+	timers timers
+	cm     manager
+
+	addrs     []netip.Addr
+	mtus      map[netip.Addr]int
+	sourceFor func(remote netip.Addr) (netip.Addr, error) // the system's choice, or nil
+	sendError error                                       // the latest, to explain a silence
+	weftHosts map[netip.Addr]struct{}
+
+	blocks     []share.Block
+	nextSlot   int // in blocks, counted in queue pairs
+	queuePairs map[uint32]*queuePair
+	recent     *queuePair // the latest that a packet was for
+
+	sending  ring.Queue[*queuePair] // those with requests or responses to send
+	replying ring.Queue[*queuePair] // those that owe an acknowledgement
+	bursting bool                   // an unreliable send has left since the last poll
+
+	icrc ib.ICRC
+}
+
+func (e *engine) init(locals []address.Local) error {
+	e.mtus, e.weftHosts, e.queuePairs = map[netip.Addr]int{}, map[netip.Addr]struct{}{}, map[uint32]*queuePair{}
+	for _, local := range locals {
+		mtu, err := pathMTU(local)
+		if err != nil {
+			return err
+		}
+		if e.mtus[local.Addr] == 0 { // two interfaces may have one address
+			e.addrs, e.mtus[local.Addr] = append(e.addrs, local.Addr), mtu
+		}
+	}
+	// Linux takes a number that it has lately seen for a stale connection's.
+	e.nextSlot = rand.N(share.BlockSize)
+	e.out.count = &e.Count
+	e.cm.init(e)
+	return nil
+}
+
+// Route checks a path, and fills in its local address.
+func (e *engine) Route(path driver.Path) (driver.Path, error) {
+	if remote := path.Remote; !remote.IsValid() || remote.IsUnspecified() || remote.IsMulticast() {
+		return path, fmt.Errorf("%w: Remote must be the IP address of one peer, not %v", driver.ErrInvalid, remote)
+	}
+	if !path.Local.IsValid() {
+		path.Local = e.localFor(path.Remote)
+	}
+	switch {
+	case !path.Local.IsValid():
+		return path, driver.Errorf(driver.ErrUnreachable, "this device, on %v, cannot reach %v: open one on an address that does",
+			e.addrs, path.Remote)
+	case e.mtus[path.Local] == 0:
+		return path, fmt.Errorf("%w: Local is %v, but the device's addresses are %v", driver.ErrInvalid, path.Local, e.addrs)
+	case path.Local.Is4() != path.Remote.Is4():
+		return path, fmt.Errorf("%w: %v and %v are of different IP versions", driver.ErrInvalid, path.Local, path.Remote)
+	}
+	path.Remote = path.Remote.WithZone(path.Local.Zone()) // as its packets will have it
+	return path, nil
+}
+
+func (e *engine) localFor(remote netip.Addr) netip.Addr {
+	if e.mtus[remote] != 0 {
+		return remote
+	}
+	if len(e.addrs) > 1 && e.sourceFor != nil {
+		if local, err := e.sourceFor(remote); err == nil && e.mtus[local] != 0 {
+			return local
+		}
+	}
+	for _, local := range e.addrs {
+		if local.Is4() == remote.Is4() && (!local.IsLoopback() || remote.IsLoopback()) {
+			return local
+		}
+	}
+	return netip.Addr{}
+}
+
+func (e *engine) queuePair(number uint32) *queuePair {
+	if e.recent == nil || e.recent.Num != number {
+		e.recent = e.queuePairs[number]
+	}
+	return e.recent
+}
+
+func (e *engine) hasOutput() bool {
+	return e.sending.Len() > 0 || e.replying.Len() > 0 || len(e.out.batch) > 0
+}
+
+// transmit gives each queue pair that has something to send one turn, and
+// reports whether there were any. Acknowledgements go last: being the shortest
+// packets, they can end a run of longer ones in the same system call.
+func (e *engine) transmit() bool {
+	if !e.hasOutput() {
+		return false
+	}
+	for range e.sending.Len() {
+		q := e.sending.Pop()
+		q.queued = false
+		q.takeTurn()
+	}
+	for e.replying.Len() > 0 {
+		q := e.replying.Pop()
+		q.replyQueued = false
+		q.sendReply()
+	}
+	e.out.flush()
+	return true
+}
+
+// failOverrun fails the queue pairs whose completions can no longer be reported.
+func (e *engine) failOverrun() {
+	e.Overran = false
+	for _, q := range e.queuePairs {
+		if err := q.Overrun(); err != nil && q.State != driver.StateError {
+			q.failAside(err)
+		}
+	}
+}

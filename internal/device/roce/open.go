@@ -1,0 +1,169 @@
+// Package roce is the software adapter that speaks RoCEv2 over UDP.
+//
+// The engine holds the protocol: it is given packets and the time, and gives
+// back packets and a deadline. A device ties one engine to a link and the clock.
+// Section numbers (IBTA ...) are those of the InfiniBand specification, volume 1.
+package roce
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/weft-rdma/weft/internal/address"
+	"github.com/weft-rdma/weft/internal/device/roce/share"
+	"github.com/weft-rdma/weft/internal/device/soft"
+	"github.com/weft-rdma/weft/internal/driver"
+	"github.com/weft-rdma/weft/internal/link"
+	"github.com/weft-rdma/weft/internal/link/capture"
+	"github.com/weft-rdma/weft/internal/link/faults"
+	"github.com/weft-rdma/weft/internal/link/udp"
+	"github.com/weft-rdma/weft/internal/wire/ib"
+	"github.com/weft-rdma/weft/internal/wire/mad"
+)
+
+// Name is the scheme of the device's URLs.
+const Name = "roce"
+
+const (
+	maxQueuePairs = 1 << 18
+	maxReads      = 128
+)
+
+// A host hands out what the devices on one address must not have twice.
+type host interface {
+	ClaimBlock() (share.Block, error)
+	ClaimService(id uint64, matches func(netip.Addr) bool, lost func()) (release func(), err error)
+	FastPaths() []string
+}
+
+// Kind opens devices on this machine's sockets.
+type Kind struct{}
+
+func (Kind) Open(addr netip.Addr, config driver.Config) (driver.Device, error) {
+	spec, err := faults.Parse(config.Faults)
+	if err != nil {
+		return nil, driver.Errorf(driver.ErrInvalid, "%w", err)
+	}
+	locals, err := address.Select(addr)
+	if err != nil {
+		return nil, err
+	}
+	d, err := newDevice(locals)
+	if err != nil {
+		return nil, err
+	}
+	sockets, err := newSockets(config.Portable)
+	if err != nil {
+		return nil, err
+	}
+	port, home, err := share.Open(sockets, d.addrs, &d.Count.Relayed)
+	if err != nil {
+		return nil, err
+	}
+	d.sourceFor = address.SourceFor
+	return d.start(port, port, home, spec, config.Capture)
+}
+
+func newSockets(portable bool) (udp.Link, error) {
+	if portable {
+		return udp.NewPortable(), nil
+	}
+	return udp.New()
+}
+
+// OpenOn opens a device that has a link, and its addresses, to itself.
+func OpenOn(l link.Link, addrs []netip.Addr, linkMTU int, config driver.Config) (driver.Device, error) {
+	spec, err := faults.Parse(config.Faults)
+	if err != nil {
+		return nil, driver.Errorf(driver.ErrInvalid, "%w", err)
+	}
+	locals := make([]address.Local, len(addrs))
+	for i, addr := range addrs {
+		locals[i] = address.Local{Addr: addr, MTU: linkMTU}
+	}
+	d, err := newDevice(locals)
+	if err != nil {
+		return nil, err
+	}
+	sole := &soleHost{last: share.RandomBlock()}
+	return d.start(l, sole, sole.last, spec, config.Capture)
+}
+
+// A soleHost has only one device, so it grants every claim.
+type soleHost struct{ last share.Block }
+
+func (h *soleHost) ClaimBlock() (share.Block, error) {
+	if h.last++; h.last.Port() == 0 {
+		h.last = 1
+	}
+	return h.last, nil
+}
+
+func (*soleHost) ClaimService(uint64, func(netip.Addr) bool, func()) (func(), error) {
+	return func() {}, nil
+}
+
+func (*soleHost) FastPaths() []string { return nil }
+
+// start takes over l, and closes it if it fails.
+func (d *device) start(l link.Link, h host, home share.Block, spec faults.Spec, capturePath string) (driver.Device, error) {
+	if capturePath != "" {
+		file, err := capture.Open(capturePath)
+		if err != nil {
+			l.Close()
+			return nil, err
+		}
+		l = capture.Wrap(l, file)
+	}
+	if spec != (faults.Spec{}) {
+		l = faults.Wrap(l, spec)
+	}
+	d.link, d.host, d.blocks = l, h, []share.Block{home}
+	d.out.emit, d.out.numbersSegments = d.emit, l.Traits().NumbersSegments
+	d.Start(d, l.Traits().Virtual)
+	return d, nil
+}
+
+func (Kind) Discover() []driver.Candidate {
+	locals, err := address.Locals()
+	if err != nil {
+		return []driver.Candidate{{Attributes: attributes(nil, 0, nil), Err: err}}
+	}
+	var found []driver.Candidate
+	for _, local := range locals {
+		mtu, err := pathMTU(local)
+		if err == nil {
+			err = share.Check(local.Addr)
+		}
+		found = append(found, driver.Candidate{
+			Interface: local.Interface, Err: err,
+			Attributes: attributes([]netip.Addr{local.Addr}, mtu, udp.Probe(local.Addr)),
+		})
+	}
+	return found
+}
+
+func pathMTU(local address.Local) (int, error) {
+	mtu := ib.PathMTU(local.MTU)
+	if mtu == 0 {
+		return 0, fmt.Errorf("the link of %v has an MTU of %d, and RoCE needs at least 352", local.Addr, local.MTU)
+	}
+	return mtu, nil
+}
+
+func attributes(addrs []netip.Addr, mtu int, fastPaths []string) driver.Attributes {
+	a := soft.Limits()
+	a.Kind, a.Addrs, a.MTU, a.FastPaths = Name, addrs, mtu, fastPaths
+	a.Capabilities = driver.CanUC | driver.CanUD | driver.CanImmediate | driver.CanAtomics | driver.CanWindows |
+		driver.CanSharedQueue | driver.CanRetryRNR | driver.CanConnectByHand
+	a.MaxQueuePairs, a.MaxReads = maxQueuePairs, maxReads
+	a.MaxConnectData, a.MaxAcceptData = mad.Request.DataSize()-mad.IPHeaderSize, mad.Reply.DataSize()
+	a.MaxRejectData = mad.Reject.DataSize()
+	a.MaxResolveData, a.MaxAnswerData = mad.ResolveRequest.DataSize()-mad.IPHeaderSize, mad.ResolveReply.DataSize()
+	if !udp.ControlsIdentification && slices.ContainsFunc(addrs, netip.Addr.Is4) {
+		a.Notes = append(a.Notes, "this system gives no control of the IPv4 identification field, "+
+			"which RoCE's CRC covers: weft peers work, and other RoCE peers need IPv6")
+	}
+	return a
+}

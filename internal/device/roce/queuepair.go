@@ -1,0 +1,239 @@
+package roce
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/weft-rdma/weft/internal/clock"
+	"github.com/weft-rdma/weft/internal/device/roce/share"
+	"github.com/weft-rdma/weft/internal/device/soft"
+	"github.com/weft-rdma/weft/internal/driver"
+	"github.com/weft-rdma/weft/internal/wire/ib"
+)
+
+// batchPackets is how many packets may wait behind those in flight before they
+// leave without a poll. Half of a typical window keeps both ends busy.
+const batchPackets = 32
+
+type queuePair struct {
+	soft.QueuePair
+	*engine
+	device  *device
+	service ib.Service
+	flow    flow
+	mtu     int
+	timer   timer
+	conn    *conn // while the connection manager has one for it
+
+	requester requester
+	responder responder
+
+	established bool // a packet has come from the peer
+	heardAt     clock.Time
+	queued      bool // in engine.sending
+	replyQueued bool // in engine.replying
+}
+
+func (d *device) NewQueuePair(base soft.QueuePair) (driver.QueuePair, error) {
+	number, err := d.freeNumber()
+	if err != nil {
+		return nil, err
+	}
+	q := &queuePair{QueuePair: base, engine: &d.engine, device: d}
+	q.Num, q.service = number, [...]ib.Service{driver.RC: ib.RC, driver.UC: ib.UC, driver.UD: ib.UD}[q.Type]
+	q.timer.fire = q.expire
+	d.queuePairs[number] = q
+	return q, nil
+}
+
+// freeNumber goes round the device's blocks, so that a number rests as long as
+// can be before packets to its last user could reach the next.
+func (d *device) freeNumber() (uint32, error) {
+	if len(d.queuePairs) >= maxQueuePairs {
+		return 0, fmt.Errorf("%w: the device has %d queue pairs open", driver.ErrLimit, maxQueuePairs)
+	}
+	if len(d.queuePairs) >= len(d.blocks)*share.BlockSize*7/8 {
+		block, err := d.host.ClaimBlock()
+		if err != nil {
+			return 0, fmt.Errorf("claim more queue-pair numbers: %w", err)
+		}
+		d.blocks = append(d.blocks, block)
+	}
+	for {
+		d.nextSlot = (d.nextSlot + 1) % (len(d.blocks) * share.BlockSize)
+		number := uint32(d.blocks[d.nextSlot/share.BlockSize])*share.BlockSize + uint32(d.nextSlot%share.BlockSize)
+		if d.queuePairs[number] == nil {
+			return number, nil
+		}
+	}
+}
+
+var (
+	errMovedToError = errors.New("the queue pair was moved to the error state")
+	errReset        = errors.New("the queue pair was reset")
+)
+
+func (q *queuePair) Modify(to driver.State, attributes driver.QueuePairAttributes) error {
+	q.device.enter()
+	defer q.device.leave()
+	if err := q.CheckStep(to); err != nil {
+		return err
+	}
+	switch {
+	case to == driver.StateError:
+		q.stop(errMovedToError)
+	case to == driver.StateReset:
+		q.reset()
+	case q.conn != nil && q.State < driver.StateReadyToSend:
+		return fmt.Errorf("%w: the connection manager is connecting the queue pair", driver.ErrState)
+	default:
+		return q.step(to, &attributes)
+	}
+	return nil
+}
+
+func (q *queuePair) reset() {
+	q.sendReply()
+	q.halt(errReset)
+	q.Reset()
+	q.requester, q.responder, q.established = requester{}, responder{}, false
+}
+
+// step moves q to a state from StateInit to StateDraining.
+func (q *queuePair) step(to driver.State, a *driver.QueuePairAttributes) error {
+	from := q.State
+	if to == driver.StateReadyToReceive {
+		if err := q.setPath(a); err != nil {
+			return err
+		}
+		q.responder, q.heardAt = responder{expected: ib.PSN(a.RecvPSN)}, q.now
+	}
+	q.Step(to, a)
+	switch {
+	case from == driver.StateReadyToReceive:
+		q.requester.start(ib.PSN(a.SendPSN), q.mtu)
+	case to == driver.StateDraining && from != to:
+		q.requester.draining = true
+		q.checkDrained()
+	case from == driver.StateSendError:
+		q.requester.forgetUnsent()
+	case to == driver.StateReadyToSend:
+		q.requester.draining = false
+		q.schedule()
+	}
+	return nil
+}
+
+// setPath checks the path and MTU in a, fills in their defaults and puts them in force.
+func (q *queuePair) setPath(a *driver.QueuePairAttributes) error {
+	limit := slices.Min(slices.Collect(maps.Values(q.mtus)))
+	if q.Type != driver.UD {
+		path, err := q.Route(driver.Path{Local: a.Local, Remote: a.Remote, TrafficClass: a.TrafficClass})
+		if err != nil {
+			return err
+		}
+		a.Local, a.Remote, limit = path.Local, path.Remote, q.mtus[path.Local]
+		q.flow = q.flowTo(path, share.BlockOfQP(q.Num), share.BlockOfQP(a.RemoteQP))
+	}
+	if a.MTU > limit {
+		return fmt.Errorf("%w: MTU is %d, but the link carries a path MTU of at most %d; %[2]d needs a link MTU of %[4]d",
+			driver.ErrLimit, a.MTU, limit, a.MTU+96)
+	}
+	if a.MTU == 0 {
+		a.MTU = limit
+	}
+	q.mtu = a.MTU
+	return nil
+}
+
+// establish notes the first packet from the peer.
+func (q *queuePair) establish() {
+	q.established = true
+	if q.conn != nil {
+		q.conn.establish() // data may overtake the ready-to-use message
+	} else if q.State == driver.StateReadyToReceive {
+		q.Raise(driver.EventEstablished, nil)
+	}
+}
+
+func (q *queuePair) PostSend(request driver.SendRequest, more bool) error {
+	q.Lock()
+	defer q.Unlock()
+	if q.Type == driver.UD {
+		if err := q.checkDatagram(&request); err != nil {
+			return err
+		}
+	}
+	r := &q.requester
+	s, err := q.Enqueue(&request)
+	if s != nil {
+		r.number(s, q.mtu)
+		q.schedule()
+	}
+	inFlight := r.highest > r.unacked || q.Type != driver.RC && q.bursting
+	if !more && q.queued && (!inFlight || r.posted-r.next >= batchPackets) {
+		q.now, q.bursting = clock.Now(), true
+		q.transmit()
+	}
+	return err
+}
+
+// schedule asks for a turn to send.
+func (q *queuePair) schedule() {
+	if !q.queued {
+		q.queued = true
+		q.sending.Push(q)
+	}
+}
+
+func (q *queuePair) takeTurn() {
+	switch {
+	case q.State < driver.StateReadyToReceive || q.State == driver.StateError:
+	case q.Type != driver.RC:
+		q.sendUnreliable()
+	default:
+		q.sendResponses(turnPackets)
+		q.sendRequests()
+	}
+}
+
+// stop fails q because the program is done with it. What it owes its peer still leaves.
+func (q *queuePair) stop(cause error) {
+	q.sendReply()
+	q.fail(cause)
+}
+
+// fail moves q to the error state, unless it is there.
+func (q *queuePair) fail(cause error) {
+	if q.State != driver.StateError {
+		q.Fail(cause)
+		q.halt(cause)
+	}
+}
+
+// failAside is fail for a cause that no completion of the send queue reports.
+func (q *queuePair) failAside(cause error) {
+	q.Raise(driver.EventQueuePairFailed, cause)
+	q.fail(cause)
+}
+
+func (q *queuePair) halt(cause error) {
+	q.timers.cancel(&q.timer)
+	q.responder.pending.Truncate(0)
+	q.responder.ackDue, q.responder.nakDue = false, 0
+	if q.conn != nil {
+		q.conn.hangUp(cause)
+	}
+}
+
+func (q *queuePair) Close() error {
+	return q.CloseWith(func(cause error) {
+		q.now = clock.Now()
+		q.stop(cause)
+		delete(q.queuePairs, q.Num)
+		q.recent = nil
+		q.transmit()
+	})
+}

@@ -1,0 +1,116 @@
+package roce
+
+import (
+	"github.com/weft-rdma/weft/internal/device/roce/share"
+	"github.com/weft-rdma/weft/internal/driver"
+	"github.com/weft-rdma/weft/internal/link"
+	"github.com/weft-rdma/weft/internal/wire/ib"
+	"github.com/weft-rdma/weft/internal/wire/mad"
+)
+
+// A packet is one that has arrived whole.
+type packet struct {
+	ib.Header
+	traits  ib.Traits
+	payload []byte
+	size    int
+	route   *link.Route
+	peer    peerKind
+	exact   bool // its ICRC held with the identification that weft would have used
+}
+
+// receive handles the packets of one datagram.
+func (e *engine) receive(d *link.Datagram) {
+	p := packet{route: &d.Route, peer: foreignPeer}
+	if share.IsBlockPort(d.Src.Port()) && e.isWeft(d.Dst.Addr(), d.Src.Addr()) {
+		p.peer = weftPeer
+	}
+	if len(d.Data) == 0 {
+		e.Count.PacketsReceived++
+		e.Count.DropMalformed++
+	}
+	e.Count.BytesReceived += uint64(len(d.Data))
+	for _, raw := range d.Packets() {
+		e.Count.PacketsReceived++
+		if len(raw) < ib.BTHSize+ib.ICRCSize {
+			e.Count.DropMalformed++
+			continue
+		}
+		if len(raw) != p.size {
+			p.size = len(raw)
+			e.icrc.Reset(d.Src, d.Dst, p.size)
+		}
+		var err error
+		p.payload, err = p.Parse(raw)
+		switch {
+		case err != nil:
+			e.Count.DropMalformed++
+		case !e.whole(&p, raw):
+			e.Count.DropBadCRC++
+		default:
+			p.traits = p.Opcode.Traits()
+			e.dispatch(&p)
+		}
+	}
+}
+
+func (e *engine) whole(p *packet, raw []byte) bool {
+	if p.peer == weftPeer {
+		return e.icrc.Check(raw, ib.Mark(raw))
+	}
+	id, dontFragment, ok := e.icrc.Solve(raw)
+	p.exact = dontFragment && id == ib.Mark(raw)
+	return ok
+}
+
+func (e *engine) dispatch(p *packet) {
+	if p.DestQP == mad.QP && p.Opcode == ib.SendOnly.In(ib.UD) {
+		e.cm.receive(p)
+		return
+	}
+	q := e.queuePair(p.DestQP)
+	switch {
+	case q == nil || p.Opcode != ib.CNP && p.Opcode.Service() != q.service:
+		e.Count.DropUnknownQueuePair++
+	case q.State < driver.StateReadyToReceive:
+		e.Count.DropWrongState++
+	case q.Type == driver.UD:
+		q.receiveDatagram(p)
+	case p.route.Src.Addr() != q.flow.Dst.Addr() || p.route.Dst.Addr() != q.flow.Src.Addr():
+		e.Count.DropWrongAddress++
+	case q.State == driver.StateError:
+		e.Count.DropWrongState++
+		q.repeatRefusal(p)
+	default:
+		q.receive(p)
+	}
+}
+
+// receive handles a packet from the peer of a connected queue pair.
+func (q *queuePair) receive(p *packet) {
+	q.heardAt = q.now
+	if p.Opcode == ib.CNP { // an adapter sends these from a port of their own
+		q.Count.CongestionReceived++
+		q.requester.congested()
+		return
+	}
+	if q.flow.peer != p.peer {
+		block := share.BlockOfQP(q.Attributes.RemoteQP)
+		q.identify(p, block)
+		q.flow.learn(p.peer, block)
+	}
+	if !q.established {
+		q.establish()
+	}
+	if p.route.TrafficClass&link.ECNMask == link.ECNCongested && q.Type == driver.RC {
+		q.noteCongestion(p)
+	}
+	switch {
+	case q.Type == driver.UC:
+		q.receiveUnreliable(p)
+	case p.traits.Has(ib.IsResponse):
+		q.receiveResponse(p)
+	default:
+		q.receiveRequest(p)
+	}
+}

@@ -1,0 +1,158 @@
+package roce
+
+import (
+	"math/rand/v2"
+	"time"
+
+	"github.com/weft-rdma/weft/internal/clock"
+	"github.com/weft-rdma/weft/internal/driver"
+)
+
+const (
+	// A peer may hold an acknowledgement for a millisecond, so minTimeout is
+	// above that. After a loss it answers at once, and minRetryTimeout applies.
+	minTimeout      = 2 * time.Millisecond
+	minRetryTimeout = 200 * time.Microsecond
+	firstTimeout    = 20 * time.Millisecond
+	maxTimeout      = time.Second
+	maxBackoff      = 12
+
+	// An unlimited wait for a receive backs off to this, so that it costs no CPU.
+	maxRNRBackoff = 32 * time.Millisecond
+)
+
+// recovery is a requester's knowledge of lost packets and of time.
+type recovery struct {
+	resendAt clock.Time    // when the packets in flight are overdue
+	timeout  time.Duration // from the last progress or timeout to resendAt
+	waited   time.Duration // in timeouts since the last progress
+	backoff  uint8
+	rewound  bool // packets were sent again since the last progress
+	rnrs     int  // RNR NAKs since the last progress
+
+	// One answer at a time is timed (RFC 6298). After a timeout it could be to
+	// either copy of a packet, so only those from timeFrom on count.
+	timed    int64
+	timedAt  clock.Time
+	timeFrom int64
+
+	before *driver.Counters // the device's, at the first timeout since the last progress
+}
+
+func (r *requester) timeAnswer(seq int64, now clock.Time) {
+	if r.timedAt == 0 && seq >= r.timeFrom {
+		r.timed, r.timedAt = seq, now
+	}
+}
+
+// progressed notes that the packets below end have arrived.
+func (r *requester) progressed(end int64, now clock.Time) {
+	r.waited, r.rewound, r.rnrs, r.resumeAt = 0, false, 0, 0
+	if r.timedAt != 0 && end > r.timed {
+		r.sample(now.Sub(r.timedAt))
+		r.timedAt, r.backoff = 0, 0
+	}
+}
+
+func (q *queuePair) restartTimer() {
+	r := &q.requester
+	floor := minTimeout
+	if r.rewound {
+		floor = minRetryTimeout
+	}
+	r.timeout = firstTimeout
+	if r.smoothed != 0 {
+		r.timeout = max(floor, r.smoothed+max(4*r.variance, r.smoothed/4))
+	}
+	if r.backoff > 0 { // at random, or queue pairs that lost together would resend together
+		r.timeout = max(minTimeout/2, r.timeout) << r.backoff
+		r.timeout += rand.N(r.timeout / 4)
+	}
+	r.timeout = min(r.timeout, q.Attributes.Timeout, max(maxTimeout, 2*r.smoothed))
+	r.resendAt = q.now.Add(r.timeout)
+	q.timers.set(&q.timer, r.resendAt)
+}
+
+// rewind makes every packet in flight go again.
+func (q *queuePair) rewind() {
+	r := &q.requester
+	r.next, r.asked, r.cursor, r.rewound, r.timedAt = r.unacked, r.unacked, 0, true, 0
+	q.schedule()
+}
+
+// lost reacts to word of a gap. All that was sent after the gap tells of it
+// again, so only the first word counts.
+func (q *queuePair) lost() {
+	r := &q.requester
+	if !r.rewound && q.State != driver.StateError {
+		r.shrink(r.unacked, r.highest, lossFloor)
+		r.timeFrom = 0 // the peer has dropped the first copies
+		q.rewind()
+	}
+}
+
+// notReady waits for the peer to post a receive, and then tries again (IBTA 9.7.5.2.8).
+func (q *queuePair) notReady(delay time.Duration) {
+	r := &q.requester
+	if r.resumeAt != 0 {
+		return
+	}
+	if allowed := q.Attributes.RNRRetries; allowed == driver.UnlimitedRNRRetries {
+		delay = max(delay, min(delay<<min(r.rnrs/2, maxBackoff), maxRNRBackoff))
+	} else if r.rnrs >= driver.Count(allowed) {
+		q.failRequest(0, q.explainRNR(delay))
+		return
+	}
+	r.rnrs++
+	r.waited, r.backoff, r.resumeAt = 0, 0, q.now.Add(delay)
+	q.rewind()
+	q.timers.set(&q.timer, r.resumeAt)
+}
+
+// limit returns how many packets may be in flight. While the peer lacks a receive, one is enough to ask.
+func (r *requester) limit() int {
+	if r.rnrs > 0 {
+		return 1
+	}
+	return r.size
+}
+
+func (q *queuePair) expire() {
+	switch r := &q.requester; {
+	case r.resumeAt > q.now:
+		q.timers.set(&q.timer, r.resumeAt)
+	case r.resumeAt != 0:
+		r.resumeAt = 0
+		q.schedule()
+	case r.next == r.unacked:
+	case r.resendAt > q.now:
+		q.timers.set(&q.timer, r.resendAt)
+	default:
+		q.timedOut()
+	}
+}
+
+func (q *queuePair) timedOut() {
+	r := &q.requester
+	if r.waited == 0 {
+		if r.before == nil {
+			r.before = new(driver.Counters)
+		}
+		*r.before = q.Count
+	}
+	q.Count.Timeouts++
+	// Adding up timeouts, and not reading the clock, forgives a process that was suspended.
+	if r.waited += r.timeout; r.waited >= q.patience() {
+		q.failRequest(0, q.explainSilence(r.waited, r.before))
+		return
+	}
+	r.collapse(r.unacked, r.highest)
+	r.backoff, r.timeFrom = min(r.backoff+1, maxBackoff), r.highest
+	q.rewind()
+}
+
+// patience returns how long the peer may make no progress.
+func (q *queuePair) patience() time.Duration {
+	tries := time.Duration(driver.Count(q.Attributes.Retries) + 1)
+	return min(q.Attributes.Timeout, driver.Forever/tries) * tries
+}

@@ -1,0 +1,249 @@
+package roce
+
+import (
+	"math/bits"
+
+	"github.com/weft-rdma/weft/internal/clock"
+	"github.com/weft-rdma/weft/internal/device/soft"
+	"github.com/weft-rdma/weft/internal/driver"
+	"github.com/weft-rdma/weft/internal/link"
+	"github.com/weft-rdma/weft/internal/ring"
+	"github.com/weft-rdma/weft/internal/wire/ib"
+)
+
+// maxFetchPackets is the most that one read request asks for. A responder has
+// no window, so a long read goes as several requests, paced by ours.
+const maxFetchPackets = 128
+
+// A requester is the sending half of a queue pair.
+//
+// It numbers packets with 64 bits, of which a PSN is the low 24, because one
+// message may span half of all PSNs. At all times
+//
+//	unacked <= next <= highest <= posted
+//
+// and next falls back to unacked when packets must be sent again (go-back-N).
+type requester struct {
+	unacked int64 // the oldest packet that is not acknowledged
+	next    int64 // the next to send
+	highest int64 // the first that was never sent
+	posted  int64 // the first that no request has
+	asked   int64 // an answer is on its way for the packets below this
+	cursor  int   // the place in Sends of the request that has next
+
+	fetches ring.Queue[fetch] // the read and atomic requests that await their answers
+
+	window
+	recovery
+
+	paused   bool       // the peer has not yet confirmed the connection
+	probed   bool       // a keep-alive probe awaits its acknowledgement
+	draining bool       // EventDrained is due
+	resumeAt clock.Time // the end of the wait that an RNR NAK asked for, or 0
+}
+
+// A fetch is the packets that answer one request.
+type fetch struct{ first, end int64 }
+
+func (r *requester) start(psn ib.PSN, mtu int) {
+	first := int64(psn)
+	*r = requester{unacked: first, next: first, highest: first, posted: first, asked: first, window: newWindow(mtu)}
+}
+
+// number gives a request its packets.
+func (r *requester) number(s *soft.Send, mtu int) {
+	s.First = r.posted
+	if s.Op < driver.OpBind {
+		r.posted += int64(packetsFor(s.Len, mtu))
+	}
+	s.End = r.posted
+}
+
+func packetsFor(length, mtu int) int { return max(1, (length+mtu-1)>>bits.TrailingZeros(uint(mtu))) }
+
+// forgetUnsent follows a flush of the send queue that the queue pair outlives.
+func (r *requester) forgetUnsent() { r.posted, r.cursor = r.next, 0 }
+
+// mayStart reports whether the request at the cursor may begin, or go on.
+func (q *queuePair) mayStart(s *soft.Send) bool {
+	r := &q.requester
+	fenced := s.Flags&driver.Fence != 0 && r.fetches.Len() > 0
+	return s.Err == nil && (s.Started || q.State == driver.StateReadyToSend && !fenced)
+}
+
+// sendRequests takes the turn of a reliable send queue.
+func (q *queuePair) sendRequests() {
+	r := &q.requester
+	if r.paused || r.resumeAt != 0 {
+		return
+	}
+	turnEnd := r.next + turnPackets
+	for r.cursor < q.Sends.Len() {
+		s := q.Sends.At(r.cursor)
+		if s.Started && s.End <= r.next {
+			r.cursor++
+			continue
+		}
+		if !q.mayStart(s) {
+			break
+		}
+		if s.Op >= driver.OpBind {
+			s.Err = q.RunLocal(s)
+			s.Started = s.Err == nil
+		} else if s.Err = q.Usable(&s.Buffers); s.Err == nil && !q.sendNext(s, turnEnd) {
+			break
+		}
+	}
+	q.retire()
+}
+
+// sendNext sends the packet of s that is next, if the window and the turn allow.
+func (q *queuePair) sendNext(s *soft.Send, turnEnd int64) bool {
+	r := &q.requester
+	room := r.limit() - int(r.next-r.unacked)
+	if driver.Fetches(s.Op) {
+		return q.sendFetch(s, room)
+	}
+	var h ib.Header
+	offset, n := q.describe(&h, s, r.next)
+	size := h.Opcode.PacketSize(n)
+	if room <= 0 && r.asked > r.unacked {
+		return false
+	}
+	if !q.out.continues(&q.flow, size) {
+		if r.next >= turnEnd {
+			q.schedule()
+			return false
+		}
+		// Wait for the room to fill a system call, if an answer will bring it.
+		if r.asked > r.unacked && room < min(link.MaxBytes/size, link.MaxSegments/2, r.limit()/2, int(r.posted-r.next)) {
+			return false
+		}
+	}
+	h.AckRequest = r.next+1 == s.End || room <= 1 || int(r.next+1-r.asked) >= r.limit()/4
+	s.Gather(q.out.begin(&q.flow, &h, n), offset)
+	q.out.end()
+	q.sent(s, 1, h.AckRequest)
+	return true
+}
+
+// describe fills h for packet number seq of a send or write, and returns where its payload lies.
+func (q *queuePair) describe(h *ib.Header, s *soft.Send, seq int64) (offset, n int) {
+	offset = int(seq-s.First) * q.mtu
+	first, last := seq == s.First, seq+1 == s.End
+	op := ib.SendMiddle
+	switch {
+	case first && last:
+		op = ib.SendOnly
+	case first:
+		op = ib.SendFirst
+	case last:
+		op = ib.SendLast
+	}
+	if last && s.Flags&driver.WithImmediate != 0 {
+		op++ // each opcode that ends a message is followed by its twin with immediate data
+	}
+	switch {
+	case s.Op == driver.OpWrite:
+		op += ib.WriteFirst - ib.SendFirst
+	case last && s.Flags&driver.WithInvalidate != 0:
+		op = ib.SendLastInvalidate
+		if first {
+			op = ib.SendOnlyInvalidate
+		}
+	}
+	h.Opcode, h.DestQP, h.PSN = op.In(q.service), q.Attributes.RemoteQP, ib.PSN(seq)
+	h.Solicited = last && s.Flags&driver.Solicited != 0 && (s.Op == driver.OpSend || s.Flags&driver.WithImmediate != 0)
+	h.Address, h.Key, h.Length, h.Immediate = s.Address, s.Key, uint32(s.Len), s.Immediate
+	return offset, min(q.mtu, s.Len-offset)
+}
+
+// sendFetch asks for the part of a read that is next, or for an atomic.
+func (q *queuePair) sendFetch(s *soft.Send, room int) bool {
+	r := &q.requester
+	end, again := r.fetchEnd(s)
+	count := int(end - r.next)
+	if !again && r.fetches.Len() >= q.Attributes.MaxReads || count > room && r.asked > r.unacked {
+		return false
+	}
+	if !again {
+		r.fetches.Push(fetch{r.next, end})
+	}
+	offset := int(r.next-s.First) * q.mtu
+	h := ib.Header{
+		Opcode: ib.ReadRequest, AckRequest: true, DestQP: q.Attributes.RemoteQP, PSN: ib.PSN(r.next),
+		Address: s.Address + uint64(offset), Key: s.Key, Length: uint32(min(count*q.mtu, s.Len-offset)),
+	}
+	switch s.Op {
+	case driver.OpCompareSwap:
+		h.Opcode, h.Value, h.Compare = ib.CompareSwap, s.Value, s.Compare
+	case driver.OpFetchAdd:
+		h.Opcode, h.Value = ib.FetchAdd, s.Value
+	}
+	q.out.send(&q.flow, &h, nil)
+	q.sent(s, count, true)
+	return true
+}
+
+// fetchEnd returns the end of the fetch that starts at next. One that is sent
+// again keeps its end, which the responder may remember.
+func (r *requester) fetchEnd(s *soft.Send) (end int64, again bool) {
+	if r.next == r.highest {
+		return min(s.End, r.next+int64(min(max(r.limit()/2, 1), maxFetchPackets))), false
+	}
+	i := 0
+	for r.fetches.At(i).end <= r.next {
+		i++
+	}
+	return r.fetches.At(i).end, true
+}
+
+// sent accounts for a packet of s that takes count numbers.
+func (q *queuePair) sent(s *soft.Send, count int, asks bool) {
+	r := &q.requester
+	if r.next == r.unacked {
+		q.restartTimer()
+	}
+	if r.next < r.highest {
+		q.Count.Retransmitted++
+	}
+	if asks {
+		r.timeAnswer(r.next, q.now)
+		r.asked = r.next + int64(count)
+	}
+	s.Started = true
+	r.next += int64(count)
+	r.highest = max(r.highest, r.next)
+}
+
+// retire completes the requests that are done, in order.
+func (q *queuePair) retire() {
+	r := &q.requester
+	for q.Sends.Len() > 0 {
+		s := q.Sends.At(0)
+		if s.Err != nil {
+			q.failRequest(0, s.Err)
+			return
+		}
+		if !s.Started || s.End > r.unacked {
+			break
+		}
+		q.CompleteSend(nil)
+		r.cursor = max(0, r.cursor-1)
+	}
+	q.checkDrained()
+}
+
+func (q *queuePair) checkDrained() {
+	if r := &q.requester; r.draining && (q.Sends.Len() == 0 || !q.Sends.At(0).Started) {
+		r.draining = false
+		q.Raise(driver.EventDrained, nil)
+	}
+}
+
+// failRequest ends request i of the send queue with err, and the queue pair with it.
+func (q *queuePair) failRequest(i int, err error) {
+	q.FlushBefore(i, err)
+	q.CompleteSend(err)
+	q.fail(err)
+}

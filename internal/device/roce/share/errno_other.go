@@ -1,0 +1,7 @@
+//go:build !windows
+
+package share
+
+import "syscall"
+
+const errAddrInUse = syscall.EADDRINUSE

@@ -1,0 +1,121 @@
+package roce
+
+import (
+	"fmt"
+
+	"github.com/weft-rdma/weft/internal/device/roce/share"
+	"github.com/weft-rdma/weft/internal/device/soft"
+	"github.com/weft-rdma/weft/internal/driver"
+	"github.com/weft-rdma/weft/internal/wire/ib"
+)
+
+// sendUnreliable takes the turn of a UC or UD send queue, whose requests are
+// done once their packets are made.
+func (q *queuePair) sendUnreliable() {
+	r := &q.requester
+	for turnEnd := r.next + turnPackets; q.Sends.Len() > 0 && q.mayStart(q.Sends.At(0)); {
+		if r.next >= turnEnd {
+			q.schedule()
+			return
+		}
+		s := q.Sends.At(0)
+		if err := q.sendUnreliablePacket(s); err != nil {
+			q.CompleteSend(err)
+			q.FailSends(err)
+			return
+		}
+		if s.Started = true; r.next == s.End {
+			q.CompleteSend(nil)
+		}
+	}
+	q.checkDrained()
+}
+
+func (q *queuePair) sendUnreliablePacket(s *soft.Send) error {
+	if s.Op >= driver.OpBind {
+		return q.RunLocal(s)
+	}
+	if err := q.Usable(&s.Buffers); err != nil {
+		return err
+	}
+	var h ib.Header
+	offset, n := q.describe(&h, s, q.requester.next)
+	if q.Type == driver.UD {
+		h.DestQP, h.SourceQP, h.QKey = s.DestQP, q.Num, s.QKey
+		if s.QKey>>31 != 0 { // IBTA 10.2.5: such a Q_Key is not the request's to choose
+			h.QKey = q.Attributes.QKey
+		}
+		q.flow = q.flowTo(s.To.Path, share.BlockOfQP(q.Num), share.BlockOfQP(s.DestQP))
+	}
+	s.Gather(q.out.begin(&q.flow, &h, n), offset)
+	q.out.end()
+	q.requester.next++
+	return nil
+}
+
+// checkDatagram refuses a UD send that does not fit one packet.
+func (q *queuePair) checkDatagram(request *driver.SendRequest) error {
+	if q.State >= driver.StateReadyToSend && q.mtu != 0 && request.Length > q.mtu {
+		return fmt.Errorf("%w: a datagram of %d bytes is longer than the path MTU, %d", driver.ErrLimit, request.Length, q.mtu)
+	}
+	return nil
+}
+
+// receiveUnreliable handles a UC packet. Whatever goes wrong costs only its
+// message, whose receive serves the next (IBTA 9.8.2).
+func (q *queuePair) receiveUnreliable(p *packet) {
+	s := &q.responder
+	inSequence := p.PSN == s.expected && s.kind != 0
+	s.expected = p.PSN.Add(1)
+	switch {
+	case p.traits.Has(ib.Starts):
+		s.kind = 0
+	case !inSequence:
+		s.kind = 0
+		q.Count.DropOutOfSequence++
+		return
+	}
+	if refused := q.execute(p); refused.syndrome == ib.NakOperation {
+		q.failAside(refused.err)
+	} else if refused.syndrome != 0 {
+		s.kind = 0
+	}
+}
+
+// receiveDatagram handles a UD packet. Anyone may send one, so none can fail the queue pair.
+func (q *queuePair) receiveDatagram(p *packet) {
+	switch {
+	case q.State == driver.StateError:
+		q.Count.DropWrongState++
+	case p.Opcode == ib.CNP:
+		q.Count.CongestionReceived++
+	case p.QKey != q.Attributes.QKey:
+		q.Count.DropWrongQKey++
+	case len(p.payload) > ib.MaxMTU:
+		q.Count.DropBadLength++
+	case q.Receiving() == nil:
+		q.Count.DropNoReceive++
+	default:
+		q.identify(p, share.BlockOfQP(p.SourceQP))
+		q.storeDatagram(p, q.Receiving())
+	}
+}
+
+func (q *queuePair) storeDatagram(p *packet, recv *soft.Recv) {
+	length := ib.GRHSize + len(p.payload)
+	if length > recv.Len {
+		q.Count.DropBadLength++
+		q.FailRecv(fmt.Errorf("%w, counting the %d bytes of its header", tooLong(length, true, recv.Len), ib.GRHSize))
+		return
+	}
+	if err := q.Usable(&recv.Buffers); err != nil {
+		q.FailRecv(err)
+		q.failAside(err)
+		return
+	}
+	var header [ib.GRHSize]byte
+	ib.GRH{Src: p.route.Src.Addr(), Dst: p.route.Dst.Addr(), TrafficClass: p.route.TrafficClass}.Put(&header, p.size)
+	recv.Scatter(header[:], 0)
+	recv.Scatter(p.payload, ib.GRHSize)
+	q.deliver(p, driver.OpRecv, length)
+}

@@ -1,0 +1,149 @@
+// Package soft is what the software devices share: domains, keys, regions,
+// windows, queues and events. A device adds the transport.
+//
+// One lock, the Core's, guards a device and all of its objects. Methods that
+// implement package driver take it; the others expect it to be held.
+package soft
+
+import (
+	"context"
+	"math"
+
+	"github.com/weft-rdma/weft/internal/driver"
+	"github.com/weft-rdma/weft/internal/progress"
+	"github.com/weft-rdma/weft/internal/ring"
+)
+
+const (
+	maxEvents  = 4096
+	maxRegions = 1 << 22 // a quarter of the key space, so that a free key is found at once
+)
+
+// Limits returns the attributes that are the same for all software devices.
+func Limits() driver.Attributes {
+	return driver.Attributes{
+		MaxMessage:     min(1<<31, math.MaxInt),
+		MaxDepth:       1 << 20,
+		MaxBuffers:     32,
+		MaxInline:      1024,
+		MaxCompletions: 1 << 28,
+		MaxRegions:     maxRegions,
+	}
+}
+
+// A Transport is the part of a software device that is its own.
+type Transport interface {
+	progress.Engine
+	// NewQueuePair completes base, and gives it its number.
+	NewQueuePair(base QueuePair) (driver.QueuePair, error)
+	// Route checks a path for datagrams, and fills in its default.
+	Route(path driver.Path) (driver.Path, error)
+}
+
+// A Core is the shared part of one device.
+type Core struct {
+	progress.Loop
+	Count driver.Counters
+	// Completed counts completions, so that a transport can tell when its work
+	// has given the program something to answer.
+	Completed uint64
+	// Overran is set when a completion queue overruns. The transport clears it,
+	// and fails the queue pairs for which QueuePair.Overrun returns an error.
+	Overran bool
+	Closed  bool
+
+	transport   Transport
+	grants      map[uint32]*grant // by the index part of their key
+	queues      map[*completionQueue]struct{}
+	events      ring.Queue[driver.Event]
+	eventSignal progress.Signal
+}
+
+// Start readies c and starts its background goroutine.
+func (c *Core) Start(transport Transport, virtual bool) {
+	c.transport = transport
+	c.grants = map[uint32]*grant{}
+	c.queues = map[*completionQueue]struct{}{}
+	c.Loop.Start(transport, virtual)
+}
+
+// Shut marks the device closed and wakes all who wait on its queues and events.
+func (c *Core) Shut() {
+	c.Closed = true
+	clear(c.grants)
+	for queue := range c.queues {
+		queue.shut()
+	}
+	c.eventSignal.Raise()
+}
+
+func (c *Core) Counters() driver.Counters {
+	c.Lock()
+	defer c.Unlock()
+	return c.Count
+}
+
+func (c *Core) raise(kind driver.EventKind, owner any, err error) {
+	if c.events.Len() == maxEvents {
+		c.events.Pop()
+		c.Count.EventsLost++
+	}
+	c.events.Push(driver.Event{Kind: kind, Owner: owner, Err: err})
+	c.eventSignal.Raise()
+}
+
+// forget drops the unread events of an object that is closed.
+func (c *Core) forget(owner any) {
+	for range c.events.Len() {
+		if event := c.events.Pop(); event.Owner != owner {
+			c.events.Push(event)
+		}
+	}
+}
+
+func (c *Core) NextEvent(ctx context.Context) (driver.Event, error) {
+	c.Lock()
+	defer c.Unlock()
+	if err := c.Block(ctx, &c.eventSignal, func() bool { return c.Closed || c.events.Len() > 0 }); err != nil {
+		return driver.Event{}, err
+	}
+	if c.Closed {
+		return driver.Event{}, driver.ErrClosed
+	}
+	return c.events.Pop(), nil
+}
+
+// A resource is the life of an object that others may depend on.
+type resource struct {
+	core   *Core
+	users  int
+	closed bool
+}
+
+// check returns an error if the object, or its device, is closed.
+func (r *resource) check(name string) error {
+	switch {
+	case r.core.Closed:
+		return errDeviceClosed
+	case r.closed:
+		return driver.Errorf(driver.ErrClosed, "the %s is closed", name)
+	}
+	return nil
+}
+
+var errDeviceClosed = driver.Errorf(driver.ErrClosed, "the device is closed")
+
+// close takes the lock and calls release, unless the object is closed or in use.
+func (r *resource) close(users string, release func()) error {
+	r.core.Lock()
+	defer r.core.Unlock()
+	switch {
+	case r.closed || r.core.Closed:
+		return nil
+	case r.users > 0:
+		return driver.Errorf(driver.ErrBusy, "still in use: first close its %s (%d)", users, r.users)
+	}
+	r.closed = true
+	release()
+	return nil
+}

@@ -1,0 +1,72 @@
+package soft
+
+import (
+	"fmt"
+
+	"github.com/weft-rdma/weft/internal/driver"
+	"github.com/weft-rdma/weft/internal/span"
+)
+
+type domain struct {
+	resource
+	regions span.Index[*region]
+	// epoch counts the regions that have gone. Buffers that were checked in
+	// this epoch need no second look.
+	epoch uint64
+}
+
+func (c *Core) NewDomain() (driver.Domain, error) {
+	c.Lock()
+	defer c.Unlock()
+	if c.Closed {
+		return nil, errDeviceClosed
+	}
+	return &domain{resource: resource{core: c}}, nil
+}
+
+func (d *domain) Close() error {
+	return d.close("regions, windows, address handles and queues", func() {})
+}
+
+func (d *domain) Covers(buffer []byte, access driver.Access) bool {
+	d.core.Lock()
+	defer d.core.Unlock()
+	return !d.core.Closed && d.covers(buffer, access)
+}
+
+func (d *domain) covers(buffer []byte, access driver.Access) bool {
+	return len(buffer) == 0 || d.regions.Find(buffer, uint8(access)) != nil
+}
+
+// uncovered explains why covers is false.
+func (d *domain) uncovered(buffer []byte, access driver.Access) error {
+	if found := d.regions.Find(buffer, 0); found != nil {
+		return driver.Errorf(driver.ErrNotRegistered, "the buffer's region lacks the right %q: register it with that",
+			access&^found.Value.access)
+	}
+	return fmt.Errorf("%w: no open region of this domain holds all of the %d bytes at %#x",
+		driver.ErrNotRegistered, len(buffer), span.Address(buffer))
+}
+
+// An AddressHandle is a checked path.
+type AddressHandle struct {
+	Path driver.Path
+	resource
+	domain *domain
+}
+
+func (d *domain) NewAddressHandle(path driver.Path) (driver.AddressHandle, error) {
+	d.core.Lock()
+	defer d.core.Unlock()
+	if err := d.check("domain"); err != nil {
+		return nil, err
+	}
+	path, err := d.core.transport.Route(path)
+	if err != nil {
+		return nil, err
+	}
+	d.users++
+	return &AddressHandle{path, resource{core: d.core}, d}, nil
+}
+
+func (h *AddressHandle) Close() error { return h.close("", func() { h.domain.users-- }) }

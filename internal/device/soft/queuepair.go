@@ -1,0 +1,157 @@
+package soft
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/weft-rdma/weft/internal/driver"
+	"github.com/weft-rdma/weft/internal/ring"
+)
+
+// A QueuePair is the queues and the state of a queue pair. A transport embeds it in its own.
+type QueuePair struct {
+	Num        uint32
+	Type       driver.Type
+	State      driver.State
+	Attributes driver.QueuePairAttributes
+	Sends      ring.Queue[Send]
+
+	resource
+	owner          any
+	domain         *domain
+	sendCQ, recvCQ *completionQueue
+	sendDepth      int
+	recvs          recvQueue
+	shared         *sharedQueue
+	current        Recv
+	receiving      bool  // current holds a receive
+	flushed        error // what sends complete with, in the two states of error
+}
+
+func (d *domain) NewQueuePair(owner any, config driver.QueuePairConfig) (driver.QueuePair, error) {
+	d.core.Lock()
+	defer d.core.Unlock()
+	base := QueuePair{
+		Type: config.Type, State: driver.StateInit, resource: resource{core: d.core}, owner: owner, domain: d,
+		sendCQ: config.SendQueue.(*completionQueue), recvCQ: config.RecvQueue.(*completionQueue),
+		sendDepth: config.SendDepth, recvs: recvQueue{depth: config.RecvDepth},
+	}
+	err := cmp.Or(d.check("domain"), base.sendCQ.failure(), base.recvCQ.failure())
+	if config.Shared != nil {
+		base.shared = config.Shared.(*sharedQueue)
+		err = cmp.Or(err, base.shared.check("shared queue"))
+	}
+	if err != nil {
+		return nil, err
+	}
+	q, err := d.core.transport.NewQueuePair(base)
+	if err == nil {
+		base.use(1)
+	}
+	return q, err
+}
+
+// use adds n to the users of all that q depends on.
+func (q *QueuePair) use(n int) {
+	q.domain.users += n
+	q.sendCQ.users += n
+	q.recvCQ.users += n
+	if q.shared != nil {
+		q.shared.users += n
+	}
+}
+
+func (q *QueuePair) Number() uint32 { return q.Num }
+
+func (q *QueuePair) Query() (driver.State, driver.QueuePairAttributes) {
+	q.core.Lock()
+	defer q.core.Unlock()
+	return q.State, q.Attributes
+}
+
+// Check returns an error if the queue pair is closed.
+func (q *QueuePair) Check() error { return q.check("queue pair") }
+
+// SharesReceives reports whether the receives come from a shared queue.
+func (q *QueuePair) SharesReceives() bool { return q.shared != nil }
+
+// Overrun returns the error of a completion queue of q that has overrun, or nil.
+func (q *QueuePair) Overrun() error { return cmp.Or(q.sendCQ.overrun, q.recvCQ.overrun) }
+
+// Raise reports an event of the queue pair.
+func (q *QueuePair) Raise(kind driver.EventKind, err error) { q.core.raise(kind, q.owner, err) }
+
+// CheckStep returns an error unless the program may move q to the given state (IBTA 10.3.1).
+func (q *QueuePair) CheckStep(to driver.State) error {
+	if err := q.Check(); err != nil {
+		return err
+	}
+	var allowed bool
+	switch from := q.State; to {
+	case driver.StateReset, driver.StateError:
+		allowed = true
+	case driver.StateInit:
+		allowed = from <= driver.StateInit
+	case driver.StateReadyToReceive:
+		allowed = from == driver.StateInit
+	case driver.StateReadyToSend:
+		allowed = from >= driver.StateReadyToReceive && from != driver.StateError
+	case driver.StateDraining:
+		allowed = from == driver.StateReadyToSend || from == driver.StateDraining
+	}
+	if !allowed {
+		return fmt.Errorf("%w: a queue pair cannot go from %q to %q; the way is reset, init, ready to receive, ready to send",
+			driver.ErrState, q.State, to)
+	}
+	return nil
+}
+
+// Step moves q to a state from StateInit to StateDraining, with the attributes that the step takes.
+func (q *QueuePair) Step(to driver.State, from *driver.QueuePairAttributes) {
+	a := &q.Attributes
+	a.Deny, a.QKey = from.Deny, from.QKey
+	if to >= driver.StateReadyToReceive {
+		a.RNRDelay = from.RNRDelay
+	}
+	switch {
+	case to == driver.StateReadyToReceive:
+		a.Local, a.Remote, a.TrafficClass, a.RemoteQP = from.Local, from.Remote, from.TrafficClass, from.RemoteQP
+		a.MTU, a.RecvPSN, a.MaxInboundReads = from.MTU, from.RecvPSN, from.MaxInboundReads
+	case q.State == driver.StateReadyToReceive:
+		a.SendPSN, a.MaxReads = from.SendPSN, from.MaxReads
+		a.Timeout, a.Retries, a.RNRRetries = from.Timeout, from.Retries, from.RNRRetries
+	}
+	q.State, q.flushed = to, nil
+}
+
+// Reset drops all requests and attributes.
+func (q *QueuePair) Reset() {
+	q.State, q.Attributes, q.flushed = driver.StateReset, driver.QueuePairAttributes{}, nil
+	q.Sends, q.recvs.posted = ring.Queue[Send]{}, ring.Queue[Recv]{}
+	q.current, q.receiving = Recv{}, false
+}
+
+// FailSends moves q to StateSendError and flushes its sends.
+func (q *QueuePair) FailSends(cause error) {
+	q.State, q.flushed = driver.StateSendError, flushedBy(cause)
+	q.flushSends()
+}
+
+// Fail moves q to StateError and flushes its requests.
+func (q *QueuePair) Fail(cause error) {
+	q.State, q.flushed = driver.StateError, flushedBy(cause)
+	q.flushSends()
+	q.flushRecvs()
+	if q.shared != nil {
+		q.Raise(driver.EventLastReceive, nil)
+	}
+}
+
+// CloseWith takes the lock and closes q, once. The transport's stop must leave it in StateError.
+func (q *QueuePair) CloseWith(stop func(cause error)) error {
+	return q.close("", func() {
+		stop(q.Check())
+		q.use(-1)
+		q.core.forget(q.owner)
+	})
+}

@@ -1,0 +1,140 @@
+package soft
+
+import (
+	"fmt"
+
+	"github.com/weft-rdma/weft/internal/driver"
+	"github.com/weft-rdma/weft/internal/ring"
+)
+
+// A Recv is a posted receive.
+type Recv struct {
+	Buffers
+	id uint64
+}
+
+type recvQueue struct {
+	posted ring.Queue[Recv]
+	depth  int
+}
+
+func (q *recvQueue) post(d *domain, r *driver.RecvRequest) error {
+	if q.posted.Len() >= q.depth {
+		return driver.ErrQueueFull
+	}
+	if err := d.checkBuffers(r.Buffer, r.More, driver.LocalWrite); err != nil {
+		return err
+	}
+	slot := q.posted.Next()
+	slot.id = r.ID
+	slot.set(d, r.Buffer, r.More, driver.LocalWrite)
+	return nil
+}
+
+type sharedQueue struct {
+	resource // its users are queue pairs
+	recvQueue
+	owner     any
+	domain    *domain
+	warnBelow int
+}
+
+func (d *domain) NewSharedQueue(owner any, config driver.SharedQueueConfig) (driver.SharedQueue, error) {
+	d.core.Lock()
+	defer d.core.Unlock()
+	if err := d.check("domain"); err != nil {
+		return nil, err
+	}
+	d.users++
+	return &sharedQueue{resource: resource{core: d.core}, recvQueue: recvQueue{depth: config.Depth}, owner: owner, domain: d}, nil
+}
+
+func (q *sharedQueue) PostRecv(r driver.RecvRequest) error {
+	q.core.Lock()
+	defer q.core.Unlock()
+	if err := q.check("shared queue"); err != nil {
+		return err
+	}
+	return q.post(q.domain, &r)
+}
+
+func (q *sharedQueue) WarnBelow(count int) error {
+	q.core.Lock()
+	defer q.core.Unlock()
+	if err := q.check("shared queue"); err != nil {
+		return err
+	}
+	if count < 0 || count > q.depth {
+		return fmt.Errorf("%w: the count %d is not from 0 to the queue's depth, %d", driver.ErrInvalid, count, q.depth)
+	}
+	q.warnBelow = count
+	return nil
+}
+
+func (q *sharedQueue) Close() error {
+	return q.close("queue pairs", func() {
+		q.recvQueue = recvQueue{}
+		q.domain.users--
+		q.core.forget(q.owner)
+	})
+}
+
+func (q *QueuePair) PostRecv(r driver.RecvRequest) error {
+	q.core.Lock()
+	defer q.core.Unlock()
+	if err := q.Check(); err != nil {
+		return err
+	}
+	if q.State == driver.StateReset {
+		return fmt.Errorf("%w: a queue pair in the state reset takes no receives", driver.ErrState)
+	}
+	err := q.recvs.post(q.domain, &r)
+	if q.State == driver.StateError {
+		q.flushRecvs()
+	}
+	return err
+}
+
+// Receiving returns the receive that the message under way goes into, taking
+// the next one if need be, or nil if none is posted.
+func (q *QueuePair) Receiving() *Recv {
+	if q.receiving {
+		return &q.current
+	}
+	from := &q.recvs
+	if q.shared != nil {
+		from = &q.shared.recvQueue
+	}
+	if from.posted.Len() == 0 {
+		return nil
+	}
+	// A swap, so that each of the two keeps a list to reuse.
+	next := from.posted.At(0)
+	q.current, *next, q.receiving = *next, q.current, true
+	from.posted.Advance()
+	if q.shared != nil && from.posted.Len() < q.shared.warnBelow {
+		q.shared.warnBelow = 0
+		q.core.raise(driver.EventReceivesLow, q.shared.owner, nil)
+	}
+	return &q.current
+}
+
+// CompleteRecv ends the receive that Receiving returned. It fills in c's ID and queue pair.
+func (q *QueuePair) CompleteRecv(c *driver.Completion) {
+	c.ID, c.QueuePair = q.current.id, q.Num
+	q.current.release()
+	q.receiving = false
+	q.recvCQ.add(c)
+}
+
+// FailRecv ends that receive with err, which wraps a driver.Status.
+func (q *QueuePair) FailRecv(err error) {
+	q.CompleteRecv(&driver.Completion{Op: driver.OpRecv, Status: statusOf(err), Err: err})
+}
+
+func (q *QueuePair) flushRecvs() {
+	for q.receiving || q.recvs.posted.Len() > 0 {
+		q.Receiving()
+		q.FailRecv(q.flushed)
+	}
+}

@@ -1,0 +1,143 @@
+package soft
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"os"
+
+	"github.com/weft-rdma/weft/internal/driver"
+	"github.com/weft-rdma/weft/internal/span"
+)
+
+// A key is a 24-bit index and a byte that changes with each bind of a window.
+const keyByteBits = 8
+
+// A grant is what a key stands for.
+type grant struct {
+	domain *domain
+	buffer []byte
+	key    uint32
+	access driver.Access
+	window *window // nil for a region
+}
+
+// issue gives g a random key that no other grant has. The generator of package
+// rand is ChaCha8, seeded by the system, so one key tells nothing of the next.
+func (c *Core) issue(g *grant) {
+	for {
+		g.key = rand.Uint32()
+		if index := g.key >> keyByteBits; index != 0 && c.grants[index] == nil {
+			c.grants[index] = g
+			return
+		}
+	}
+}
+
+func (c *Core) revoke(g *grant) { delete(c.grants, g.key>>keyByteBits) }
+
+// admit checks that the domain can take one more region or window, and counts it.
+func (d *domain) admit() error {
+	if err := d.check("domain"); err != nil {
+		return err
+	}
+	if len(d.core.grants) >= maxRegions {
+		return fmt.Errorf("%w: the device has %d regions and windows open", driver.ErrLimit, maxRegions)
+	}
+	d.users++
+	return nil
+}
+
+type region struct {
+	resource // its users are the windows bound to it
+	grant
+	entry span.Entry[*region]
+}
+
+func (d *domain) Alloc(size int, access driver.Access) (driver.Region, []byte, error) {
+	page := os.Getpagesize()
+	memory := make([]byte, size+page)
+	buffer := memory[-span.Address(memory)&uint64(page-1):][:size:size]
+	r, err := d.Register(buffer, access)
+	return r, buffer, err
+}
+
+func (d *domain) Register(buffer []byte, access driver.Access) (driver.Region, error) {
+	d.core.Lock()
+	defer d.core.Unlock()
+	if err := d.admit(); err != nil {
+		return nil, err
+	}
+	r := &region{resource: resource{core: d.core}, grant: grant{domain: d}}
+	r.entry.Value = r
+	r.attach(buffer, access)
+	return r, nil
+}
+
+func (r *region) attach(buffer []byte, access driver.Access) {
+	r.buffer, r.access = buffer, access
+	r.core.issue(&r.grant)
+	if len(buffer) > 0 {
+		r.domain.regions.Insert(&r.entry, buffer, uint8(access))
+	}
+}
+
+func (r *region) detach() {
+	r.core.revoke(&r.grant)
+	if len(r.buffer) > 0 {
+		r.domain.regions.Remove(&r.entry)
+		r.domain.epoch++
+	}
+	r.buffer = nil
+}
+
+// Key needs no lock: only Reset changes the key, and package verbs keeps the two apart.
+func (r *region) Key() uint32 { return r.key }
+
+func (r *region) Reset(buffer []byte, access driver.Access) error {
+	r.core.Lock()
+	defer r.core.Unlock()
+	if err := r.check("region"); err != nil {
+		return err
+	}
+	if r.users > 0 {
+		return fmt.Errorf("%w: %d windows are bound to the region", driver.ErrBusy, r.users)
+	}
+	r.detach()
+	r.attach(buffer, access)
+	return nil
+}
+
+func (r *region) Close() error {
+	return r.close("bound windows", func() {
+		r.detach()
+		r.domain.users--
+	})
+}
+
+// Reach returns the memory that q's peer names, if it has the right to all of it.
+// An access of no bytes needs no key (IBTA C9-88).
+func (q *QueuePair) Reach(key uint32, address uint64, length int, right driver.Access) ([]byte, error) {
+	if length == 0 {
+		return nil, nil
+	}
+	g := q.core.grants[key>>keyByteBits]
+	var reason string
+	switch {
+	case g == nil || g.key != key || g.buffer == nil:
+		reason = "no open region or bound window has that key"
+	case g.domain != q.domain:
+		reason = "the key belongs to another domain"
+	case g.window != nil && g.window.kind == driver.QueuePairWindow && g.window.binder != q:
+		reason = "the window was bound by another queue pair"
+	case g.access&right == 0:
+		reason = fmt.Sprintf("the key lacks the right %q", right)
+	default:
+		start, size := span.Address(g.buffer), uint64(len(g.buffer))
+		if offset := address - start; offset <= size && uint64(length) <= size-offset {
+			return g.buffer[offset:][:length], nil
+		}
+		reason = fmt.Sprintf("that is out of bounds, as the key covers %d bytes at %#x", size, start)
+	}
+	return nil, fmt.Errorf("%w: the peer asked for %v of %d bytes at %#x with key %#x, but %s",
+		driver.StatusRemoteAccess, right, length, address, key, reason)
+}

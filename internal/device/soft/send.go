@@ -1,0 +1,126 @@
+package soft
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/weft-rdma/weft/internal/driver"
+)
+
+// A Send is a posted request of the send queue.
+type Send struct {
+	Buffers
+	Op             driver.Op
+	Flags          driver.Flags
+	Address        uint64
+	Value, Compare uint64
+	Key, Immediate uint32
+	DestQP, QKey   uint32
+	To             *AddressHandle
+
+	// These are the transport's, and start as zero.
+	First, End int64 // its place in the sequence of packets or bytes
+	Started    bool
+	Err        error // the failure to report once all before it are done
+
+	id     uint64
+	window *window
+	access driver.Access
+	copied []byte // room for inline bytes, kept for the slot's next use
+}
+
+// Enqueue adds a request to q.Sends and returns it. It returns nil and no error
+// if the queue pair has failed, which completes the request at once.
+func (q *QueuePair) Enqueue(r *driver.SendRequest) (*Send, error) {
+	rights, err := q.admit(r)
+	if err != nil {
+		return nil, err
+	}
+	s := q.Sends.Next()
+	s.id, s.Op, s.Flags, s.access = r.ID, r.Op, r.Flags, r.Access
+	s.Address, s.Key, s.Value, s.Compare, s.Immediate = r.Address, r.Key, r.Value, r.Compare, r.Immediate
+	s.First, s.End, s.Started = 0, 0, false
+	if r.Flags&driver.Inline != 0 {
+		s.copied = append(s.copied[:0], r.Buffer...)
+		for _, buffer := range r.More {
+			s.copied = append(s.copied, buffer...)
+		}
+		s.set(q.domain, s.copied, nil, 0)
+		s.inline = true
+	} else {
+		s.set(q.domain, r.Buffer, r.More, rights)
+	}
+	if q.Type == driver.UD {
+		s.To, s.DestQP, s.QKey = r.To.(*AddressHandle), r.DestQP, r.QKey
+	}
+	if q.flushed != nil {
+		q.flushSends()
+		return nil, nil
+	}
+	if r.Op == driver.OpBind {
+		s.window = r.Window.(*window)
+		s.Key = s.window.announce(r.Buffer)
+	}
+	return s, nil
+}
+
+// admit checks a request against the state of things, and returns the rights that its buffers need.
+func (q *QueuePair) admit(r *driver.SendRequest) (rights driver.Access, err error) {
+	if err := q.Check(); err != nil {
+		return 0, err
+	}
+	switch {
+	case q.State < driver.StateReadyToSend:
+		return 0, fmt.Errorf("%w: the queue pair is in the state %q, and must be connected or made ready to send", driver.ErrState, q.State)
+	case q.Sends.Len() >= q.sendDepth:
+		return 0, driver.ErrQueueFull
+	case q.Type == driver.UD && r.To.(*AddressHandle).closed:
+		return 0, r.To.(*AddressHandle).check("address handle")
+	case r.Flags&driver.Inline != 0:
+		return 0, nil
+	case driver.Fetches(r.Op):
+		if q.Attributes.MaxReads == driver.None {
+			return 0, fmt.Errorf("%w: this connection allows no reads or atomics: see MaxReads, and the peer's MaxInboundReads", driver.ErrLimit)
+		}
+		rights = driver.LocalWrite
+	case r.Op == driver.OpBind:
+		if w, ok := r.Window.(*window); !ok || w.domain != q.domain {
+			return 0, fmt.Errorf("%w: the window belongs to another domain", driver.ErrInvalid)
+		}
+		rights = bindRights(r.Access)
+	}
+	return rights, q.domain.checkBuffers(r.Buffer, r.More, rights)
+}
+
+// CompleteSend ends the oldest of q.Sends: well, or with err, which wraps a driver.Status.
+func (q *QueuePair) CompleteSend(err error) {
+	s := q.Sends.At(0)
+	if err != nil {
+		q.sendCQ.add(&driver.Completion{ID: s.id, QueuePair: q.Num, Op: s.Op, Status: statusOf(err), Err: err})
+	} else if s.Flags&driver.Unsignaled == 0 {
+		q.sendCQ.add(&driver.Completion{ID: s.id, QueuePair: q.Num, Op: s.Op, Len: s.Len})
+	}
+	s.release()
+	s.To, s.window, s.Err = nil, nil, nil
+	q.Sends.Advance()
+}
+
+// FlushBefore flushes the oldest n sends, whose fate is unknown because a later one failed.
+func (q *QueuePair) FlushBefore(n int, cause error) {
+	for range n {
+		q.CompleteSend(flushedBy(cause))
+	}
+}
+
+func (q *QueuePair) flushSends() {
+	for q.Sends.Len() > 0 {
+		q.CompleteSend(q.flushed)
+	}
+}
+
+func statusOf(err error) driver.Status {
+	status, _ := errors.AsType[driver.Status](err)
+	return status
+}
+
+func flushedBy(cause error) error { return fmt.Errorf("%w: %w", driver.StatusFlushed, cause) }

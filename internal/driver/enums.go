@@ -1,0 +1,182 @@
+package driver
+
+import (
+	"fmt"
+	"strings"
+)
+
+func nameOf[T ~uint8](value T, names ...string) string {
+	if int(value) < len(names) {
+		return names[value]
+	}
+	return fmt.Sprintf("unknown (%d)", uint8(value))
+}
+
+func namesOf[T ~uint8 | ~uint32](set T, names ...string) string {
+	var in []string
+	for bit, name := range names {
+		if set&(1<<bit) != 0 {
+			in = append(in, name)
+		}
+	}
+	if in == nil {
+		return "none"
+	}
+	return strings.Join(in, ", ")
+}
+
+// Op is verbs.Op.
+type Op uint8
+
+// The operations.
+const (
+	OpSend Op = iota
+	OpWrite
+	OpRead
+	OpCompareSwap
+	OpFetchAdd
+	OpBind
+	OpInvalidate
+	OpRecv
+	OpRecvWrite
+)
+
+func (o Op) String() string {
+	return nameOf(o, "send", "write", "read", "compare-and-swap", "fetch-and-add", "bind",
+		"invalidate", "receive", "receive of a write")
+}
+
+// Fetches reports whether o brings data back from the peer.
+func Fetches(o Op) bool { return o >= OpRead && o <= OpFetchAdd }
+
+// Flags is verbs.Flags.
+type Flags uint8
+
+// The flags of requests and completions.
+const (
+	Unsignaled Flags = 1 << iota
+	Inline
+	Fence
+	Solicited
+	WithImmediate
+	WithInvalidate
+)
+
+func (f Flags) String() string {
+	return namesOf(f, "unsignaled", "inline", "fence", "solicited", "immediate", "invalidate")
+}
+
+// Access is verbs.Access.
+type Access uint8
+
+// The access rights.
+const (
+	LocalWrite Access = 1 << iota
+	RemoteRead
+	RemoteWrite
+	RemoteAtomic
+	Bind
+)
+
+func (a Access) String() string {
+	return namesOf(a, "local write", "remote read", "remote write", "remote atomic", "bind")
+}
+
+// Type is verbs.Type.
+type Type uint8
+
+// The types of queue pair.
+const (
+	RC Type = iota
+	UC
+	UD
+)
+
+func (t Type) String() string { return nameOf(t, "RC", "UC", "UD") }
+
+// WindowType is verbs.WindowType.
+type WindowType uint8
+
+// The types of memory window.
+const (
+	QueuePairWindow WindowType = iota
+	DomainWindow
+)
+
+// State is verbs.State.
+type State uint8
+
+// The states of a queue pair.
+const (
+	StateReset State = iota
+	StateInit
+	StateReadyToReceive
+	StateReadyToSend
+	StateDraining
+	StateSendError
+	StateError
+)
+
+func (s State) String() string {
+	return nameOf(s, "reset", "init", "ready to receive", "ready to send", "draining", "send error", "error")
+}
+
+// Status is verbs.Status.
+type Status uint8
+
+// The statuses of a completion.
+const (
+	StatusSuccess Status = iota
+	StatusFlushed
+	StatusLocalLength
+	StatusLocalProtection
+	StatusBindFailed
+	StatusBadResponse
+	StatusRemoteInvalidRequest
+	StatusRemoteAccess
+	StatusRemoteOperation
+	StatusRetryExceeded
+	StatusRNRRetryExceeded
+)
+
+func (s Status) Error() string {
+	return nameOf(s, "success", "flushed", "local length error", "local protection error", "bind error",
+		"bad response", "invalid request", "remote access error", "remote operation error",
+		"retries exceeded", "receiver not ready")
+}
+
+// EventKind is verbs.EventKind.
+type EventKind uint8
+
+// The kinds of event.
+const (
+	EventQueuePairFailed EventKind = iota
+	EventEstablished
+	EventDrained
+	EventLastReceive
+	EventOverrun
+	EventReceivesLow
+)
+
+func (k EventKind) String() string {
+	return nameOf(k, "queue pair failed", "established", "drained", "last receive", "overrun", "receives low")
+}
+
+// Capabilities is verbs.Capabilities.
+type Capabilities uint32
+
+// The capabilities of a device.
+const (
+	CanUC Capabilities = 1 << iota
+	CanUD
+	CanImmediate
+	CanAtomics
+	CanWindows
+	CanSharedQueue
+	CanRetryRNR
+	CanConnectByHand
+)
+
+func (c Capabilities) String() string {
+	return namesOf(c, "uc", "ud", "immediate", "atomics", "windows", "shared-queue", "retry-rnr", "connect-by-hand")
+}

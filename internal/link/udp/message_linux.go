@@ -1,0 +1,114 @@
+package udp
+
+import (
+	"encoding/binary"
+	"net/netip"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/weft-rdma/weft/internal/link"
+)
+
+// mmsghdr is the kernel's struct of that name.
+type mmsghdr struct {
+	unix.Msghdr
+	n uint32
+}
+
+// A message is what an mmsghdr points to, besides the bytes.
+type message struct {
+	vector  unix.Iovec
+	control [8]uint64 // room for two control messages of an int each, aligned
+	name    unix.RawSockaddrInet6
+}
+
+func (m *message) attach(h *mmsghdr, data []byte) {
+	m.vector.Base = unsafe.SliceData(data)
+	m.vector.SetLen(len(data))
+	h.Name, h.Namelen = (*byte)(unsafe.Pointer(&m.name)), unix.SizeofSockaddrInet6
+	h.Iov, h.Iovlen = &m.vector, 1
+	h.Control, h.Controllen = (*byte)(unsafe.Pointer(&m.control)), 0
+}
+
+func (m *message) controlBytes() []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(&m.control)), unsafe.Sizeof(m.control))
+}
+
+func (m *message) name4() *unix.RawSockaddrInet4 {
+	return (*unix.RawSockaddrInet4)(unsafe.Pointer(&m.name))
+}
+
+func (m *message) port() []byte { return (*[2]byte)(unsafe.Pointer(&m.name.Port))[:] }
+
+// address makes h carry data along route, in packets of segment bytes.
+func (m *message) address(h *mmsghdr, s *socket, route *link.Route, data []byte, segment int) {
+	m.attach(h, data)
+	level, class := int32(unix.IPPROTO_IPV6), int32(unix.IPV6_TCLASS)
+	if ip := route.Dst.Addr(); ip.Is4() {
+		level, class = unix.IPPROTO_IP, unix.IP_TOS
+		*m.name4() = unix.RawSockaddrInet4{Family: unix.AF_INET, Addr: ip.As4()}
+		h.Namelen = unix.SizeofSockaddrInet4
+	} else {
+		m.name = unix.RawSockaddrInet6{Family: unix.AF_INET6, Addr: ip.As16(), Scope_id: s.scope}
+	}
+	binary.BigEndian.PutUint16(m.port(), route.Dst.Port())
+	if len(data) > segment {
+		binary.NativeEndian.PutUint16(m.addControl(h, unix.IPPROTO_UDP, unix.UDP_SEGMENT, 2), uint16(segment))
+	}
+	if route.TrafficClass != link.ECNCapable { // the socket's own
+		binary.NativeEndian.PutUint32(m.addControl(h, level, class, 4), uint32(route.TrafficClass))
+	}
+}
+
+func (m *message) addControl(h *mmsghdr, level, kind int32, size int) []byte {
+	room := m.controlBytes()[h.Controllen:]
+	header := (*unix.Cmsghdr)(unsafe.Pointer(&room[0]))
+	header.Level, header.Type = level, kind
+	header.SetLen(unix.CmsgLen(size))
+	h.SetControllen(int(h.Controllen) + unix.CmsgSpace(size))
+	return room[unix.CmsgLen(0):]
+}
+
+// describe fills d from what the kernel wrote to h and into buffer.
+func (m *message) describe(d *link.Datagram, h *mmsghdr, s *socket, buffer []byte) {
+	var from netip.Addr
+	if m.name.Family == unix.AF_INET {
+		from = netip.AddrFrom4(m.name4().Addr)
+	} else if from = netip.AddrFrom16(m.name.Addr); s.scope != 0 {
+		from = from.WithZone(s.addr.Addr().Zone())
+	}
+	d.Route = link.Route{Src: netip.AddrPortFrom(from, binary.BigEndian.Uint16(m.port())), Dst: s.addr}
+	d.Data, d.Segment = buffer[:h.n], int(h.n)
+	for rest := m.controlBytes()[:h.Controllen]; len(rest) > unix.CmsgLen(0); {
+		header, value := (*unix.Cmsghdr)(unsafe.Pointer(&rest[0])), rest[unix.CmsgLen(0):]
+		switch header.Level { // each level has only one message turned on
+		case unix.IPPROTO_UDP:
+			d.Segment = int(binary.NativeEndian.Uint32(value))
+		case unix.IPPROTO_IP:
+			d.TrafficClass = value[0]
+		case unix.IPPROTO_IPV6:
+			d.TrafficClass = uint8(binary.NativeEndian.Uint32(value))
+		}
+		rest = rest[min(len(rest), unix.CmsgSpace(int(header.Len)-unix.CmsgLen(0))):]
+	}
+}
+
+// transfer sends or receives headers without blocking, by the system call for
+// one or for many, and returns how many went through. The call is raw because
+// it cannot block, and telling the scheduler would cost more than a header does.
+func transfer(one, many uintptr, fd int, headers []mmsghdr) (int, unix.Errno) {
+	if len(headers) == 1 {
+		n, _, errno := unix.RawSyscall(one, uintptr(fd), uintptr(unsafe.Pointer(&headers[0])), 0)
+		if errno != 0 {
+			return 0, errno
+		}
+		headers[0].n = uint32(n)
+		return 1, 0
+	}
+	n, _, errno := unix.RawSyscall6(many, uintptr(fd), uintptr(unsafe.Pointer(&headers[0])), uintptr(len(headers)), 0, 0, 0)
+	if errno != 0 {
+		return 0, errno
+	}
+	return int(n), 0
+}

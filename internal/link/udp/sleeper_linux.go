@@ -1,0 +1,114 @@
+package udp
+
+import (
+	"cmp"
+	"encoding/binary"
+	"fmt"
+	"os"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/weft-rdma/weft/internal/clock"
+)
+
+// A sleeper parks a goroutine until a socket is readable, a time comes or Wake
+// is called.
+//
+// The sockets stay out of the runtime's poller, where each packet would wake a
+// thread even while another polls. They are one-shot members of an epoll set,
+// and that set is what the runtime watches. A timerfd gives the time, because
+// the runtime rounds an idle wait up to a millisecond.
+type sleeper struct {
+	epoll, timer, event int
+	file                *os.File // owns epoll
+	raw                 syscall.RawConn
+	timerSet            bool
+
+	events  [16]unix.EpollEvent
+	fired   int
+	collect func(uintptr) bool // made once, so that sleeping allocates nothing
+}
+
+const notASocket = -1
+
+func newSleeper() (*sleeper, error) {
+	s := new(sleeper)
+	var failed [3]error
+	s.epoll, failed[0] = unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	s.timer, failed[1] = unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_NONBLOCK|unix.TFD_CLOEXEC)
+	s.event, failed[2] = unix.Eventfd(0, unix.EFD_NONBLOCK|unix.EFD_CLOEXEC)
+	// Edge-triggered, so that neither need ever be read.
+	edge := unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLET, Fd: notASocket}
+	err := cmp.Or(failed[0], failed[1], failed[2], unix.SetNonblock(s.epoll, true),
+		unix.EpollCtl(s.epoll, unix.EPOLL_CTL_ADD, s.timer, &edge),
+		unix.EpollCtl(s.epoll, unix.EPOLL_CTL_ADD, s.event, &edge))
+	s.file = os.NewFile(uintptr(s.epoll), "epoll")
+	if err == nil {
+		s.raw, err = s.file.SyscallConn()
+	}
+	if err != nil {
+		s.close()
+		return nil, fmt.Errorf("make an epoll set: %w", err)
+	}
+	s.collect = func(uintptr) bool {
+		s.fired, _ = unix.EpollWait(s.epoll, s.events[:], 0)
+		return s.fired != 0
+	}
+	return s, nil
+}
+
+func (s *sleeper) sleep(until clock.Time, listen bool, sockets []*socket) {
+	var spec unix.ItimerSpec
+	if until != clock.Never {
+		left := until.Sub(clock.Now())
+		if left <= 0 {
+			return
+		}
+		spec.Value = unix.NsecToTimespec(int64(left))
+	}
+	if until != clock.Never || s.timerSet {
+		_ = unix.TimerfdSettime(s.timer, 0, &spec, nil) // fails only for a bad descriptor or time
+		s.timerSet = until != clock.Never
+	}
+	if listen && !s.arm(sockets) {
+		return
+	}
+	_ = s.raw.Read(s.collect) // fails only once closed, which no caller does during a sleep
+	for _, event := range s.events[:max(s.fired, 0)] {
+		if event.Fd != notASocket {
+			sockets[event.Fd].armed = false
+			sockets[event.Fd].ready.Store(true)
+		}
+	}
+}
+
+// arm makes every socket end the sleep, and reports whether it could.
+func (s *sleeper) arm(sockets []*socket) bool {
+	for i, socket := range sockets {
+		if socket.armed {
+			continue
+		}
+		op := unix.EPOLL_CTL_ADD
+		if socket.watched {
+			op = unix.EPOLL_CTL_MOD
+		}
+		if unix.EpollCtl(s.epoll, op, socket.fd, &unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLONESHOT, Fd: int32(i)}) != nil {
+			return false
+		}
+		socket.watched, socket.armed = true, true
+	}
+	return true
+}
+
+func (s *sleeper) Wake() {
+	var one [8]byte
+	binary.NativeEndian.PutUint64(one[:], 1)
+	_, _ = unix.Write(s.event, one[:]) // fails only after 2^64 calls
+}
+
+func (s *sleeper) close() {
+	s.file.Close()
+	unix.Close(s.timer)
+	unix.Close(s.event)
+}

@@ -1,0 +1,97 @@
+package udp
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/weft-rdma/weft/internal/clock"
+	"github.com/weft-rdma/weft/internal/link"
+)
+
+// ControlsIdentification says whether IPv4 packets leave with an identification that is known beforehand.
+const ControlsIdentification = true
+
+// prepare sets what RoCE needs of any socket.
+func prepare(fd uintptr, is4 bool) error {
+	if is4 {
+		// An unconnected socket that may not fragment sends identification 0.
+		return setOption(int(fd), unix.IPPROTO_IP, unix.IP_MTU_DISCOVER, unix.IP_PMTUDISC_DO)
+	}
+	// Other RoCE stacks leave the UDP checksum zero, which IPv6 otherwise drops.
+	return errors.Join(setOption(int(fd), unix.IPPROTO_UDP, unix.UDP_NO_CHECK6_RX, 1),
+		setOption(int(fd), unix.IPPROTO_IPV6, unix.IPV6_MTU_DISCOVER, unix.IPV6_PMTUDISC_DO))
+}
+
+func setOption(fd, level, name, value int) error {
+	return os.NewSyscallError("setsockopt", unix.SetsockoptInt(fd, level, name, value))
+}
+
+type socket struct {
+	fd       int
+	addr     netip.AddrPort
+	scope    uint32 // the interface of a link-local address
+	segments bool   // the kernel knows UDP_SEGMENT
+	merges   bool   // UDP_GRO is on
+
+	lastHeard clock.Time  // Receive's
+	streak    int         // Receive's: reads in a row that gave single packets
+	ready     atomic.Bool // set by Sleep, and taken by Receive
+	watched   bool        // Sleep's: the socket is in the epoll set
+	armed     bool        // Sleep's: its one-shot event has not fired
+}
+
+func openSocket(addr netip.AddrPort) (*socket, error) {
+	s := &socket{addr: addr}
+	if err := s.open(); err != nil {
+		return nil, fmt.Errorf("UDP %v: %w", addr, err)
+	}
+	return s, nil
+}
+
+func (s *socket) open() (err error) {
+	ip, port := s.addr.Addr(), int(s.addr.Port())
+	if zone := ip.Zone(); zone != "" {
+		ifc, err := net.InterfaceByName(zone)
+		if err != nil {
+			return err
+		}
+		s.scope = uint32(ifc.Index)
+	}
+	family, local := unix.AF_INET6, unix.Sockaddr(&unix.SockaddrInet6{Port: port, Addr: ip.As16(), ZoneId: s.scope})
+	if ip.Is4() {
+		family, local = unix.AF_INET, &unix.SockaddrInet4{Port: port, Addr: ip.As4()}
+	}
+	if s.fd, err = unix.Socket(family, unix.SOCK_DGRAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0); err != nil {
+		return os.NewSyscallError("socket", err)
+	}
+	if err = s.configure(); err == nil {
+		err = os.NewSyscallError("bind", unix.Bind(s.fd, local))
+	}
+	if err != nil {
+		s.close()
+	}
+	return err
+}
+
+func (s *socket) configure() error {
+	is4 := s.addr.Addr().Is4()
+	level, class, receiveClass := unix.IPPROTO_IPV6, unix.IPV6_TCLASS, unix.IPV6_RECVTCLASS
+	if is4 {
+		level, class, receiveClass = unix.IPPROTO_IP, unix.IP_TOS, unix.IP_RECVTOS
+	}
+	s.segments = setOption(s.fd, unix.IPPROTO_UDP, unix.UDP_SEGMENT, 0) == nil
+	s.merges = setOption(s.fd, unix.IPPROTO_UDP, unix.UDP_GRO, 1) == nil
+	return errors.Join(prepare(uintptr(s.fd), is4),
+		setOption(s.fd, level, class, link.ECNCapable),
+		setOption(s.fd, level, receiveClass, 1),
+		setOption(s.fd, unix.SOL_SOCKET, unix.SO_RCVBUF, socketBuffer),
+		setOption(s.fd, unix.SOL_SOCKET, unix.SO_SNDBUF, socketBuffer))
+}
+
+func (s *socket) close() { unix.Close(s.fd) }

@@ -1,0 +1,82 @@
+package verbs
+
+import (
+	"net/netip"
+
+	"github.com/weft-rdma/weft/internal/driver"
+)
+
+// Capabilities is a set of things that a device can do beyond send, write and
+// read on RC queue pairs. It prints as their names.
+type Capabilities = driver.Capabilities
+
+// The capabilities.
+const (
+	CanUC            = driver.CanUC            // unreliable connected queue pairs
+	CanUD            = driver.CanUD            // datagram queue pairs, address handles and [Device.Resolve]
+	CanImmediate     = driver.CanImmediate     // [WithImmediate]
+	CanAtomics       = driver.CanAtomics       // [OpCompareSwap] and [OpFetchAdd]
+	CanWindows       = driver.CanWindows       // memory windows and their invalidation
+	CanSharedQueue   = driver.CanSharedQueue   // shared receive queues
+	CanRetryRNR      = driver.CanRetryRNR      // a send waits for the peer to post a receive
+	CanConnectByHand = driver.CanConnectByHand // [QueuePair.Ready] connects without a listener
+)
+
+// Attributes describe a device and its limits.
+type Attributes struct {
+	Kind           string       `json:"kind"`             // the scheme of its URLs
+	Addrs          []netip.Addr `json:"addrs"`            // its addresses, which are also its GIDs
+	MTU            int          `json:"mtu"`              // the largest path MTU that all of Addrs carry
+	Capabilities   Capabilities `json:"-"`                // what it can do
+	MaxMessage     int          `json:"max_message"`      // bytes in one request
+	MaxQueuePairs  int          `json:"max_queue_pairs"`  // open at once
+	MaxDepth       int          `json:"max_depth"`        // requests in one queue
+	MaxBuffers     int          `json:"max_buffers"`      // buffers in one request
+	MaxInline      int          `json:"max_inline"`       // bytes in an [Inline] request
+	MaxCompletions int          `json:"max_completions"`  // size of one completion queue
+	MaxRegions     int          `json:"max_regions"`      // regions and windows open at once
+	MaxReads       int          `json:"max_reads"`        // reads and atomics under way, each way, on one queue pair
+	MaxConnectData int          `json:"max_connect_data"` // bytes of data in [QueuePair.Connect]
+	MaxAcceptData  int          `json:"max_accept_data"`  // in [Request.Accept]
+	MaxRejectData  int          `json:"max_reject_data"`  // in [Request.Reject] of a connection
+	MaxResolveData int          `json:"max_resolve_data"` // in [Device.Resolve]
+	MaxAnswerData  int          `json:"max_answer_data"`  // in the [Request.Answer] or Reject of that
+	FastPaths      []string     `json:"fast_paths"`       // the system's offloads that are in use
+	Notes          []string     `json:"notes"`            // what a user should know, such as a limit of this system
+	Simulated      bool         `json:"simulated"`        // it runs in virtual time, which stands still while a goroutine spins
+}
+
+// Counters count what a device has done since it was opened.
+type Counters struct {
+	PacketsSent        uint64 `json:"packets_sent"`
+	PacketsReceived    uint64 `json:"packets_received"` // dropped ones included
+	BytesSent          uint64 `json:"bytes_sent"`       // transport headers included
+	BytesReceived      uint64 `json:"bytes_received"`
+	Retransmitted      uint64 `json:"retransmitted"` // request packets sent again
+	Timeouts           uint64 `json:"timeouts"`      // times that an acknowledgement was overdue
+	NAKsSent           uint64 `json:"naks_sent"`
+	NAKsReceived       uint64 `json:"naks_received"`
+	RNRsSent           uint64 `json:"rnrs_sent"` // answers that no receive was posted
+	RNRsReceived       uint64 `json:"rnrs_received"`
+	CongestionSent     uint64 `json:"congestion_sent"` // congestion notifications
+	CongestionReceived uint64 `json:"congestion_received"`
+	Duplicates         uint64 `json:"duplicates"`  // requests that arrived again, and were only answered
+	Relayed            uint64 `json:"relayed"`     // packets passed on to another process of this address
+	SendErrors         uint64 `json:"send_errors"` // batches of which the system refused some part
+	EventsLost         uint64 `json:"events_lost"` // events that 4096 newer ones pushed out, unread
+
+	// Each of the rest counts packets that were dropped for one reason.
+
+	DropMalformed        uint64 `json:"drop_malformed"`          // not a packet of this protocol
+	DropBadCRC           uint64 `json:"drop_bad_crc"`            // damaged, or its addresses were translated
+	DropUnknownQueuePair uint64 `json:"drop_unknown_queue_pair"` // no queue pair of that number and type
+	DropWrongState       uint64 `json:"drop_wrong_state"`        // the queue pair was not ready, or had failed
+	DropWrongAddress     uint64 `json:"drop_wrong_address"`      // its addresses were not those of the queue pair's path
+	DropWrongQKey        uint64 `json:"drop_wrong_qkey"`         // a datagram with another Q_Key
+	DropOutOfSequence    uint64 `json:"drop_out_of_sequence"`    // an earlier packet was missing
+	DropStale            uint64 `json:"drop_stale"`              // an answer to nothing that is outstanding
+	DropNoReceive        uint64 `json:"drop_no_receive"`         // no receive was posted
+	DropBadLength        uint64 `json:"drop_bad_length"`         // its length did not suit the path MTU or its message
+	DropRefused          uint64 `json:"drop_refused"`            // a wrong key, bound, right or operation
+	DropBacklog          uint64 `json:"drop_backlog"`            // a connection request that found the backlog full
+}

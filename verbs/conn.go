@@ -1,0 +1,136 @@
+package verbs
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/weft-rdma/weft/internal/driver"
+)
+
+// ConnConfig holds the options of one end of a connection. Fields that
+// [QueuePairAttributes] has too mean the same and have the same defaults, except as noted.
+type ConnConfig struct {
+	// Data goes to the peer with the request or the acceptance.
+	Data []byte
+	// The reads in force each way are the lesser of what the two ends ask.
+	MaxReads        int
+	MaxInboundReads int
+	// The dialer's Timeout and Retries hold for both ends.
+	Timeout time.Duration
+	Retries int
+	// RNRRetries holds for the peer's sends, as InfiniBand has it.
+	RNRRetries int
+	RNRDelay   time.Duration
+	// ConnectTimeout bounds the making of the connection; the default is 25 s.
+	ConnectTimeout time.Duration
+	// KeepAlive is how long the peer may be silent before it is probed, so that
+	// its death is noticed on an idle connection too. The default is 5 s, and
+	// Forever turns that off.
+	KeepAlive time.Duration
+	// The dialer's TrafficClass holds for both ends.
+	TrafficClass uint8
+}
+
+func (c ConnConfig) complete(limits *Attributes, maxData int) (driver.ConnConfig, error) {
+	c.MaxReads = cmp.Or(c.MaxReads, min(defaultReads, limits.MaxReads))
+	c.MaxInboundReads = cmp.Or(c.MaxInboundReads, min(defaultReads, limits.MaxReads))
+	c.Timeout = cmp.Or(c.Timeout, defaultTimeout)
+	c.Retries = cmp.Or(c.Retries, maxRetries)
+	c.RNRRetries = cmp.Or(c.RNRRetries, driver.UnlimitedRNRRetries)
+	c.RNRDelay = cmp.Or(c.RNRDelay, defaultRNRDelay)
+	c.ConnectTimeout = cmp.Or(c.ConnectTimeout, driver.DefaultConnectTimeout)
+	c.KeepAlive = cmp.Or(c.KeepAlive, 5*time.Second)
+	shared := QueuePairAttributes{
+		MaxReads: c.MaxReads, MaxInboundReads: c.MaxInboundReads, Timeout: c.Timeout,
+		Retries: c.Retries, RNRRetries: c.RNRRetries, RNRDelay: c.RNRDelay,
+	}
+	return driver.ConnConfig(c), errors.Join(checkData(c.Data, maxData), shared.check(limits.MaxReads),
+		checkDuration("ConnectTimeout", c.ConnectTimeout), checkDuration("KeepAlive", c.KeepAlive))
+}
+
+func checkData(data []byte, limit int) error {
+	return checkRange("the length of the connection data", len(data), limit)
+}
+
+func (d *Device) checkOwns(qp *QueuePair, kind Type) error {
+	if qp == nil || qp.domain.device != d || qp.config.Type != kind {
+		return invalid("this needs a queue pair of type %v on the same device", kind)
+	}
+	return nil
+}
+
+// A Conn is a connection of an RC queue pair, made by the connection manager.
+// When it ends, for whatever cause, the queue pair goes to [StateError]; when
+// the queue pair fails or is closed, the connection ends.
+type Conn struct {
+	impl   driver.Conn
+	device *Device
+}
+
+// Dial connects the queue pair, which is in [StateInit], to the listener at url.
+// Post receives first: the peer may send as soon as it accepts.
+func (q *QueuePair) Dial(ctx context.Context, url string, config ConnConfig) (*Conn, error) {
+	conn, err := q.Connect(ctx, url, config)
+	if err != nil {
+		return nil, err
+	}
+	if err := conn.Wait(ctx); err != nil {
+		conn.Close()
+		return nil, err
+	}
+	return conn, nil
+}
+
+// Connect is Dial without the wait for the peer; ctx bounds only the lookup of
+// a host name.
+func (q *QueuePair) Connect(ctx context.Context, url string, config ConnConfig) (*Conn, error) {
+	device := q.domain.device
+	complete, err := config.complete(&device.limits, device.limits.MaxConnectData)
+	if err = errors.Join(device.checkOwns(q, RC), err); err != nil {
+		return nil, err
+	}
+	addr, err := device.lookup(ctx, url)
+	if err != nil {
+		return nil, err
+	}
+	impl, err := q.impl.Connect(addr, complete)
+	if err != nil {
+		return nil, fmt.Errorf("connect to %s: %w", device.url(addr), err)
+	}
+	return &Conn{impl, device}, nil
+}
+
+// Wait waits until the connection has been made, or has failed to be.
+func (c *Conn) Wait(ctx context.Context) error {
+	if err := c.impl.Wait(ctx); err != nil {
+		return fmt.Errorf("connect to %s: %w", c.RemoteURL(), err)
+	}
+	return nil
+}
+
+// PeerData returns the Data of the peer's ConnConfig, padded as [Request.Offer]
+// says. The dialer has it once the connection is made.
+func (c *Conn) PeerData() []byte { return c.impl.PeerData() }
+
+// Context returns a context that is cancelled when the connection ends, after
+// the queue pair's requests are flushed. [context.Cause] then says why:
+// [ErrClosed], [ErrDisconnected] or a failure.
+func (c *Conn) Context() context.Context { return c.impl.Context() }
+
+// LocalURL returns the address of this end.
+func (c *Conn) LocalURL() string {
+	local, _ := c.impl.Addrs()
+	return c.device.url(local)
+}
+
+// RemoteURL returns the address of the peer.
+func (c *Conn) RemoteURL() string {
+	_, remote := c.impl.Addrs()
+	return c.device.url(remote)
+}
+
+// Close disconnects, or gives up connecting. Requests that have not completed are flushed.
+func (c *Conn) Close() error { return c.impl.Close() }

@@ -1,0 +1,172 @@
+package verbs
+
+import (
+	"sync"
+
+	"github.com/weft-rdma/weft/internal/driver"
+	"github.com/weft-rdma/weft/internal/span"
+)
+
+// Access is a set of rights to memory. The device may always read a region.
+type Access = driver.Access
+
+// The rights.
+const (
+	LocalWrite   = driver.LocalWrite   // receives, reads and atomics may put their results here
+	RemoteRead   = driver.RemoteRead   // peers may read
+	RemoteWrite  = driver.RemoteWrite  // peers may write; implies LocalWrite
+	RemoteAtomic = driver.RemoteAtomic // peers may use atomics; implies LocalWrite
+	Bind         = driver.Bind         // windows may be bound to it
+)
+
+const remoteAccess = RemoteRead | RemoteWrite | RemoteAtomic
+
+func regionAccess(access Access) (Access, error) {
+	if access&^(LocalWrite|remoteAccess|Bind) != 0 {
+		return 0, invalid("access %#x has unknown bits", uint8(access))
+	}
+	if access&(RemoteWrite|RemoteAtomic) != 0 {
+		access |= LocalWrite
+	}
+	return access, nil
+}
+
+// A Domain is a protection domain: its queue pairs, and their peers, reach its
+// regions and no others.
+type Domain struct {
+	impl   driver.Domain
+	device *Device
+}
+
+// NewDomain makes a protection domain.
+func (d *Device) NewDomain() (*Domain, error) {
+	impl, err := d.impl.NewDomain()
+	if err != nil {
+		return nil, err
+	}
+	return &Domain{impl, d}, nil
+}
+
+// Close releases the domain, once all that was made in it is closed.
+func (d *Domain) Close() error { return d.impl.Close() }
+
+// Covers reports whether one open region holds all of buffer and grants access.
+func (d *Domain) Covers(buffer []byte, access Access) bool { return d.impl.Covers(buffer, access) }
+
+// A Region is registered memory.
+type Region struct {
+	impl driver.Region
+
+	mu     sync.Mutex
+	buffer []byte
+}
+
+// Register makes a region of buffer. Regions may overlap.
+func (d *Domain) Register(buffer []byte, access Access) (*Region, error) {
+	access, err := regionAccess(access)
+	if err != nil {
+		return nil, err
+	}
+	impl, err := d.impl.Register(buffer, access)
+	if err != nil {
+		return nil, err
+	}
+	return &Region{impl: impl, buffer: buffer}, nil
+}
+
+// maxAlloc turns a nonsensical size into an error, where the runtime would panic.
+const maxAlloc = min(1<<40, int64(^uint(0)>>1))
+
+// Alloc makes a region of size zero bytes that starts on a page boundary, in the
+// memory that suits the device best. Its bytes stay usable after Close.
+func (d *Domain) Alloc(size int, access Access) (*Region, error) {
+	access, err := regionAccess(access)
+	if err == nil {
+		err = checkRange("the region's size", size, int(maxAlloc))
+	}
+	if err != nil {
+		return nil, err
+	}
+	impl, buffer, err := d.impl.Alloc(size, access)
+	if err != nil {
+		return nil, err
+	}
+	return &Region{impl: impl, buffer: buffer}, nil
+}
+
+// Bytes returns the region's memory.
+func (r *Region) Bytes() []byte {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.buffer
+}
+
+// Remote returns what a peer needs to reach the region.
+func (r *Region) Remote() Remote {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return remoteOf(r.buffer, r.impl.Key())
+}
+
+func remoteOf(buffer []byte, key uint32) Remote {
+	return Remote{Addr: span.Address(buffer), Len: uint64(len(buffer)), Key: key}
+}
+
+// Reset is Close and Register in one, without allocating: the region gets
+// another buffer, which may be empty, other rights and a new key.
+func (r *Region) Reset(buffer []byte, access Access) error {
+	access, err := regionAccess(access)
+	if err != nil {
+		return err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if err := r.impl.Reset(buffer, access); err != nil {
+		return err
+	}
+	r.buffer = buffer
+	return nil
+}
+
+// Close takes the memory back, unless a window is bound to it. Requests that
+// still need it fail, and so do the accesses of peers.
+func (r *Region) Close() error { return r.impl.Close() }
+
+// A WindowType says who may use a [Window] and how its binding ends.
+type WindowType = driver.WindowType
+
+// The types of window.
+const (
+	// QueuePairWindow (type 2B) is for the peer of the queue pair that bound it.
+	// Either end invalidates it, which must happen before it is bound again.
+	QueuePairWindow = driver.QueuePairWindow
+	// DomainWindow (type 1) is for any peer of the domain. A binding lasts until
+	// the next; an empty one grants nothing.
+	DomainWindow = driver.DomainWindow
+)
+
+// A Window lends a part of a region to a peer, with rights and a key of its
+// own. Post [OpBind] to bind it.
+type Window struct{ impl driver.Window }
+
+// NewWindow makes a window that is not bound.
+func (d *Domain) NewWindow(kind WindowType) (*Window, error) {
+	if err := d.device.need(CanWindows); err != nil {
+		return nil, err
+	}
+	if kind > DomainWindow {
+		return nil, invalid("window type %d", kind)
+	}
+	impl, err := d.impl.NewWindow(kind)
+	if err != nil {
+		return nil, err
+	}
+	return &Window{impl}, nil
+}
+
+// Remote returns what a peer needs to reach the window once the latest posted
+// bind has run. A send posted behind the bind may carry it.
+func (w *Window) Remote() Remote { return remoteOf(w.impl.Target()) }
+
+// Close ends the window's binding and releases it.
+func (w *Window) Close() error { return w.impl.Close() }

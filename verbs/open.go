@@ -1,0 +1,100 @@
+package verbs
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/weft-rdma/weft/internal/address"
+	"github.com/weft-rdma/weft/internal/device"
+	"github.com/weft-rdma/weft/internal/driver"
+)
+
+// Config holds the options of [Open].
+type Config struct {
+	// Faults damages packets as they leave, as in
+	// "loss=0.01,reorder=0.01,duplicate=0.01,corrupt=0.001,delay=1ms,seed=1".
+	// The default is $WEFT_FAULTS.
+	Faults string
+	// Capture is a pcapng file that gets every packet sent and received. The
+	// default is $WEFT_CAPTURE.
+	Capture string
+	// Portable turns off the fast paths of this system, leaving what works on all.
+	Portable bool
+}
+
+// Open opens a device on an address of this machine, such as "roce://192.0.2.1".
+// With no scheme it is roce, and with no host loopback; a port is ignored.
+// 0.0.0.0 stands for every IPv4 address that the machine has now, and [::] for
+// every address. Any number of one user's devices can be open on one address.
+func Open(url string, config Config) (*Device, error) {
+	u, kind, addrs, err := locate(context.Background(), url)
+	if err != nil {
+		return nil, err
+	}
+	config.Faults = cmp.Or(config.Faults, os.Getenv("WEFT_FAULTS"))
+	config.Capture = cmp.Or(config.Capture, os.Getenv("WEFT_CAPTURE"))
+	opened, err := kind.Open(addrs[0], driver.Config(config))
+	if err != nil {
+		return nil, fmt.Errorf("open %s: %w", address.FormatHost(u.Kind(), addrs[0]), err)
+	}
+	return newDevice(opened), nil
+}
+
+// Route returns the URL of the local device that reaches the peer at url.
+func Route(ctx context.Context, url string) (string, error) {
+	u, _, addrs, err := locate(ctx, url)
+	if err != nil {
+		return "", err
+	}
+	for _, remote := range addrs {
+		var local netip.Addr
+		if local, err = address.SourceFor(remote); err == nil {
+			return address.FormatHost(u.Kind(), local), nil
+		}
+	}
+	return "", driver.Errorf(ErrUnreachable, "%w", err)
+}
+
+func locate(ctx context.Context, url string) (address.URL, driver.Kind, []netip.Addr, error) {
+	u, err := address.Parse(url)
+	if err != nil {
+		return u, nil, nil, driver.Errorf(ErrInvalid, "%w", err)
+	}
+	kind, ok := device.Kinds[u.Kind()]
+	if !ok {
+		return u, nil, nil, driver.Errorf(errors.ErrUnsupported, "there is no device %q: this build has %s",
+			u.Kind(), strings.Join(slices.Sorted(maps.Keys(device.Kinds)), ", "))
+	}
+	addrs, err := u.Lookup(ctx)
+	return u, kind, addrs, err
+}
+
+// A Candidate is a device that [Open] may be asked for.
+type Candidate struct {
+	URL        string
+	Interface  string // the network interface that has the address
+	Attributes Attributes
+	Err        error // why it cannot be opened, or nil
+}
+
+// Discover lists a Candidate for each kind of device on each local address.
+func Discover() []Candidate {
+	var all []Candidate
+	for _, name := range slices.Sorted(maps.Keys(device.Kinds)) {
+		for _, found := range device.Kinds[name].Discover() {
+			url := name + "://"
+			if addrs := found.Attributes.Addrs; len(addrs) > 0 {
+				url = address.FormatHost(name, addrs[0])
+			}
+			all = append(all, Candidate{url, found.Interface, Attributes(found.Attributes), found.Err})
+		}
+	}
+	return all
+}
