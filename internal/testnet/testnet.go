@@ -1,0 +1,166 @@
+// Package testnet opens devices for tests: on loopback sockets, or on a
+// simulated network in virtual time.
+//
+// Other processes may share the loopback address, so listen at [ListenURL] and
+// assume nothing of ports and queue-pair numbers that the test does not hold.
+package testnet
+
+import (
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+	"testing"
+	"testing/synctest"
+
+	"github.com/weft-rdma/weft/internal/address"
+	"github.com/weft-rdma/weft/internal/device/roce"
+	"github.com/weft-rdma/weft/internal/driver"
+	"github.com/weft-rdma/weft/internal/link/sim"
+	"github.com/weft-rdma/weft/verbs"
+)
+
+// An Env is a sort of network that a test can run on.
+type Env struct {
+	Name string
+	// URL is where devices are opened. If it is empty the network is simulated.
+	URL      string
+	Portable bool
+	// Faults is as in [verbs.Config], but with no seed: each device gets its own.
+	Faults string
+	// Sim describes the simulated network.
+	Sim sim.Config
+}
+
+const faults = "loss=0.01,reorder=0.01,duplicate=0.01,corrupt=0.002"
+
+// The environments of [Envs].
+var (
+	Loopback        = Env{Name: "loopback", URL: "roce://127.0.0.1"}
+	Portable        = Env{Name: "portable", URL: "roce://127.0.0.1", Portable: true}
+	IPv6            = Env{Name: "ipv6", URL: "roce://[::1]"}
+	LoopbackFaulty  = Env{Name: "loopback-faulty", URL: "roce://127.0.0.1", Faults: faults}
+	Simulated       = Env{Name: "sim"}
+	SimulatedFaulty = Env{Name: "sim-faulty", Faults: faults, Sim: sim.Config{MTU: 1500}}
+)
+
+// Envs lists the environments that a suite should pass on.
+func Envs() []Env { return []Env{Loopback, Portable, IPv6, LoopbackFaulty, Simulated, SimulatedFaulty} }
+
+// Virtual reports whether the network is simulated, and its time virtual.
+func (e Env) Virtual() bool { return e.URL == "" }
+
+// Run calls body with a new network. If that is simulated, body runs in a
+// [synctest] bubble, where t.Run and t.Parallel are not allowed.
+func (e Env) Run(t *testing.T, body func(t *testing.T, n *Net)) {
+	t.Helper()
+	if e.Virtual() {
+		synctest.Test(t, func(t *testing.T) { body(t, &Net{Env: e, Wire: sim.New(e.Sim), t: t}) })
+		return
+	}
+	if e.URL == IPv6.URL && !hasIPv6Loopback() {
+		t.Skip("this machine has no IPv6 loopback")
+	}
+	body(t, &Net{Env: e, t: t})
+}
+
+var hasIPv6Loopback = sync.OnceValue(func() bool {
+	conn, err := net.ListenPacket("udp6", "[::1]:0")
+	return err == nil && conn.Close() == nil
+})
+
+// A Net opens devices that reach each other. Its methods may be called from any goroutine.
+type Net struct {
+	Env Env
+	// Wire filters and injects packets. It is nil unless the network is simulated.
+	Wire *sim.Network
+
+	t      testing.TB
+	mu     sync.Mutex
+	opened uint32
+}
+
+// Open opens a device, which is closed when the test ends. On a simulated
+// network each has an address of its own.
+func (n *Net) Open() *verbs.Device {
+	n.t.Helper()
+	return n.OpenFaulty(n.Env.Faults)
+}
+
+// OpenFaulty is Open with other faults than the environment's.
+func (n *Net) OpenFaulty(faults string) *verbs.Device {
+	n.t.Helper()
+	serial := n.nextSerial()
+	return n.open(netip.AddrFrom4([4]byte{10, byte(serial >> 16), byte(serial >> 8), byte(serial)}), faults, serial)
+}
+
+// OpenAt is Open at a given address of a simulated network, such as that of a device that was closed.
+func (n *Net) OpenAt(addr netip.Addr) *verbs.Device {
+	n.t.Helper()
+	if n.Wire == nil {
+		n.t.Fatalf("environment %s has one address only", n.Env.Name)
+	}
+	return n.open(addr, n.Env.Faults, n.nextSerial())
+}
+
+func (n *Net) nextSerial() uint32 {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.opened++
+	return n.opened
+}
+
+func (n *Net) open(addr netip.Addr, faults string, seed uint32) *verbs.Device {
+	n.t.Helper()
+	config := verbs.Config{Portable: n.Env.Portable}
+	if faults != "" {
+		config.Faults = fmt.Sprintf("%s,seed=%d", faults, seed)
+	}
+	var device *verbs.Device
+	var err error
+	if n.Wire == nil {
+		device, err = verbs.Open(n.Env.URL, config)
+	} else {
+		device, err = Attach(n.Wire, config, addr)
+	}
+	if err != nil {
+		n.t.Fatal(err)
+	}
+	n.t.Cleanup(func() {
+		if err := device.Close(); err != nil {
+			n.t.Errorf("close the device: %v", err)
+		}
+	})
+	return device
+}
+
+// Isolate drops all packets to and from a device of a simulated network, as if
+// its machine had lost power. It replaces the filter of Wire.
+func (n *Net) Isolate(device *verbs.Device) {
+	addrs := device.Attributes().Addrs
+	n.Wire.SetFilter(func(p *sim.Packet) bool {
+		return !slices.Contains(addrs, p.Src.Addr()) && !slices.Contains(addrs, p.Dst.Addr())
+	})
+}
+
+// Attach opens a device on a simulated network. The caller closes it before the bubble ends.
+func Attach(network *sim.Network, config verbs.Config, addrs ...netip.Addr) (*verbs.Device, error) {
+	l, err := network.Attach(addrs...)
+	if err != nil {
+		return nil, err
+	}
+	device, err := roce.OpenOn(l, addrs, l.MTU(), driver.Config(config))
+	if err != nil {
+		return nil, err
+	}
+	return driver.Wrap(device).(*verbs.Device), nil
+}
+
+// Addr returns the device's first address.
+func Addr(device *verbs.Device) netip.Addr { return device.Attributes().Addrs[0] }
+
+// ListenURL returns a URL at which device can listen on a free port.
+func ListenURL(device *verbs.Device) string {
+	return address.Format(device.Attributes().Kind, netip.AddrPortFrom(Addr(device), 0))
+}
