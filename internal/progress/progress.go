@@ -35,7 +35,8 @@ type Engine interface {
 	Flush(now clock.Time)
 	// Deadline returns when Progress is next needed if no input comes.
 	Deadline() clock.Time
-	// Arm precedes a Sleep that listens. It returns false if it found work instead.
+	// Arm precedes a Sleep that listens, and the sleep of a wait. It returns
+	// false if it found work instead.
 	Arm() bool
 	// Sleep blocks until the given time, a call of Wake or, if listen is set, input.
 	Sleep(until clock.Time, listen bool)
@@ -54,7 +55,7 @@ type Loop struct {
 	lastPoll   clock.Time
 	emptyPolls int
 	sleepers   int        // waits that count on the background to listen
-	watching   bool       // the background sleeps for a tick, without listening
+	watching   bool       // the background sleeps for a tick, and leaves the work to a poller
 	restsUntil clock.Time // the end of a background sleep longer than a tick, or 0
 	stopped    bool
 }
@@ -176,7 +177,7 @@ func (l *Loop) rest(now clock.Time, polled bool) {
 	l.engine.Flush(now)
 	until := l.engine.Deadline()
 	if polled && !l.virtual {
-		until, l.watching = now.Add(tick), !listen
+		until, l.watching = now.Add(tick), true
 	} else {
 		l.restsUntil = until
 	}

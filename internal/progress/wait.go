@@ -26,8 +26,13 @@ func (s *Signal) Raise() {
 // Await polls, and then sleeps, until ready returns true or ctx ends. It is
 // called with the lock held and returns with it held.
 func (l *Loop) Await(ctx context.Context, signal *Signal, ready func() bool) error {
-	if l.spin(ctx, ready) {
-		return nil
+	for {
+		if l.spin(ctx, ready) {
+			return nil
+		}
+		if l.stopped || ctx.Err() != nil || l.engine.Arm() {
+			break
+		}
 	}
 	l.AddSleeper()
 	defer l.RemoveSleeper()

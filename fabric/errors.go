@@ -1,0 +1,63 @@
+package fabric
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/weft-rdma/weft/internal/driver"
+	"github.com/weft-rdma/weft/internal/wire/extended"
+	"github.com/weft-rdma/weft/verbs"
+)
+
+// Errors name their cause, and match one of these under [errors.Is]. They are
+// those of package verbs, whose other errors and statuses match too.
+var (
+	ErrClosed       = verbs.ErrClosed       // closed at this end
+	ErrInvalid      = verbs.ErrInvalid      // an argument that can never be right
+	ErrLimit        = verbs.ErrLimit        // a size above its limit
+	ErrQueueFull    = verbs.ErrQueueFull    // too many operations: take completions, then post again
+	ErrNoListener   = verbs.ErrNoListener   // nobody listens on that port
+	ErrRejected     = verbs.ErrRejected     // the listener refused; see [RejectData]
+	ErrUnreachable  = verbs.ErrUnreachable  // the peer did not answer in time
+	ErrDisconnected = verbs.ErrDisconnected // the peer closed the connection
+	ErrAborted      = verbs.ErrAborted      // the connection failed at the peer's end
+
+	// ErrAccess is an access that the peer refused for its key, bounds or rights.
+	ErrAccess error = verbs.StatusRemoteAccess
+	// ErrTruncated is a message longer than its receive; see [TruncatedError].
+	ErrTruncated error = verbs.StatusLocalLength
+	// ErrProtocol is a peer that broke the rules of an extended connection.
+	ErrProtocol = errors.New("the peer broke the protocol")
+)
+
+// A TruncatedError says that a receive got only the start of its message. The
+// connection goes on. On a plain connection, a message too long for its receive
+// may end the connection instead, with an error that only matches [ErrTruncated].
+type TruncatedError struct {
+	Length int // of the whole message
+}
+
+func (e *TruncatedError) Error() string {
+	return fmt.Sprintf("a message of %d bytes was cut to the length of its receive", e.Length)
+}
+
+// Unwrap returns [ErrTruncated].
+func (e *TruncatedError) Unwrap() error { return ErrTruncated }
+
+// RejectData returns what the peer gave to [Request.Reject], if err is such a rejection.
+func RejectData(err error) (data []byte, ok bool) {
+	padded, ok := verbs.RejectData(err)
+	data, _ = extended.ParseConnData(padded)
+	return data, ok
+}
+
+var (
+	errDomainClosed   = driver.Errorf(ErrClosed, "the domain is closed")
+	errEndpointClosed = driver.Errorf(ErrClosed, "the endpoint is closed")
+	errQueueClosed    = driver.Errorf(ErrClosed, "the completion queue is closed")
+	errRegionClosed   = driver.Errorf(ErrClosed, "the buffer's region was closed before the operation was done")
+)
+
+func invalid(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", ErrInvalid, fmt.Sprintf(format, args...))
+}
