@@ -1,0 +1,94 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/weft-rdma/weft/fabric"
+	"github.com/weft-rdma/weft/internal/address"
+	"github.com/weft-rdma/weft/internal/link/faults"
+	"github.com/weft-rdma/weft/internal/units"
+	"github.com/weft-rdma/weft/verbs"
+)
+
+// deviceFlags are the options of every command that opens a device.
+type deviceFlags verbs.Config
+
+func (f *deviceFlags) register(command *cobra.Command) {
+	flags := command.Flags()
+	flags.StringVar(&f.Capture, "capture", "", "write every packet to this pcapng `FILE` (default $WEFT_CAPTURE)")
+	flags.StringVar(&f.Faults, "faults", "", "damage packets as they leave, by a `LIST` like "+
+		"loss=0.01,reorder=0.01,duplicate=0.01,corrupt=0.001,delay=1ms,seed=1 (default $WEFT_FAULTS)")
+	flags.BoolVar(&f.Portable, "portable", false, "use none of this system's fast paths")
+}
+
+// check refuses faults that cannot be read.
+func (f *deviceFlags) check() error {
+	if _, err := faults.Parse(cmp.Or(f.Faults, os.Getenv("WEFT_FAULTS"))); err != nil {
+		return usageError{err}
+	}
+	return nil
+}
+
+// open opens the device that listens at url, or else the one that reaches it.
+func (f *deviceFlags) open(ctx context.Context, url string, listen bool) (*verbs.Device, error) {
+	u, err := address.Parse(url)
+	if err == nil {
+		err = u.NeedPort()
+	}
+	if err = cmp.Or(err, f.check()); err != nil {
+		return nil, usageError{err}
+	}
+	if !listen {
+		if url, err = verbs.Route(ctx, url); err != nil {
+			return nil, asUsage(err)
+		}
+	}
+	device, err := verbs.Open(url, verbs.Config(*f))
+	return device, asUsage(err)
+}
+
+// asUsage marks the errors of opening that no machine would be without.
+func asUsage(err error) error {
+	if errors.Is(err, verbs.ErrInvalid) || errors.Is(err, errors.ErrUnsupported) {
+		return usageError{err}
+	}
+	return err
+}
+
+// withDomain calls use with a domain on the device that open gives, and closes both.
+func (f *deviceFlags) withDomain(ctx context.Context, url string, listen bool, use func(*fabric.Domain) error) error {
+	device, err := f.open(ctx, url, listen)
+	if err != nil {
+		return err
+	}
+	domain, err := fabric.NewDomain(device)
+	if err == nil {
+		err = errors.Join(use(domain), domain.Close())
+	}
+	return errors.Join(err, device.Close())
+}
+
+// readyPrefix starts the line by which a listener says that it is ready.
+const readyPrefix = "listening on "
+
+func announce(command *cobra.Command, url string) {
+	fmt.Fprintln(command.ErrOrStderr(), readyPrefix+url)
+}
+
+// sizeFlag is a number of bytes, such as 4096, 4k or 4KiB.
+type sizeFlag int
+
+func (s *sizeFlag) String() string { return units.FormatSize(int(*s)) }
+func (s *sizeFlag) Type() string   { return "size" }
+
+func (s *sizeFlag) Set(text string) error {
+	size, err := units.ParseSize(text)
+	*s = sizeFlag(size)
+	return err
+}

@@ -1,0 +1,48 @@
+// Package units reads and writes the sizes that people type.
+package units
+
+import (
+	"fmt"
+	"math"
+	"math/big"
+	"regexp"
+	"strings"
+)
+
+var sizeForm = regexp.MustCompile(`^(\d{1,20}(?:\.\d{1,20})?) *([kmgt]?)(i?)(b?)$`)
+
+// ParseSize reads a number of bytes. The suffixes k and KiB stand for 1024, as
+// in dd and every RDMA tool, and likewise m, g and t. KB could be either that or 1000, and is refused.
+func ParseSize(text string) (int, error) {
+	parts := sizeForm.FindStringSubmatch(strings.ToLower(strings.TrimSpace(text)))
+	if parts == nil || parts[2] == "" && parts[3] != "" {
+		return 0, fmt.Errorf("%q is not a size: write bytes, as in 4096, 4k or 1MiB", text)
+	}
+	number, prefix := parts[1], parts[2]
+	if prefix != "" && parts[3] == "" && parts[4] != "" {
+		return 0, fmt.Errorf("%q could count in 1000s or in 1024s: write %s%siB, or the number of bytes", text, number, strings.ToUpper(prefix))
+	}
+	size, _ := new(big.Rat).SetString(number)
+	if prefix != "" {
+		size.Mul(size, big.NewRat(1024<<(10*strings.Index("kmgt", prefix)), 1))
+	}
+	switch {
+	case !size.IsInt():
+		return 0, fmt.Errorf("%q is not a whole number of bytes", text)
+	case size.Cmp(big.NewRat(math.MaxInt, 1)) > 0:
+		return 0, fmt.Errorf("%q is too large", text)
+	}
+	return int(size.Num().Int64()), nil
+}
+
+// FormatSize writes size exactly, in the largest unit that divides it.
+func FormatSize(size int) string {
+	unit := ""
+	for _, next := range [...]string{"KiB", "MiB", "GiB", "TiB"} {
+		if size == 0 || size%1024 != 0 {
+			break
+		}
+		size, unit = size/1024, next
+	}
+	return fmt.Sprint(size, unit)
+}
