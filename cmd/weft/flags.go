@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -15,6 +16,20 @@ import (
 	"github.com/weft-rdma/weft/internal/units"
 	"github.com/weft-rdma/weft/verbs"
 )
+
+// operands checks a command's arguments against their names. A last name that ends in "..." may repeat.
+func operands(names ...string) cobra.PositionalArgs {
+	return func(_ *cobra.Command, args []string) error {
+		repeats := len(names) > 0 && strings.HasSuffix(names[len(names)-1], "...")
+		switch {
+		case len(args) < len(names):
+			return usagef("missing %s", strings.TrimSuffix(strings.Join(names[len(args):], " and "), "..."))
+		case len(args) > len(names) && !repeats:
+			return usagef("unexpected argument %q", args[len(names)])
+		}
+		return nil
+	}
+}
 
 // deviceFlags are the options of every command that opens a device.
 type deviceFlags verbs.Config

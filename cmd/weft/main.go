@@ -31,7 +31,7 @@ func run() int {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(benchCommand())
+	root.AddCommand(pingCommand(), benchCommand())
 	started := false // cobra checks flags and arguments before it runs anything
 	root.PersistentPreRun = func(*cobra.Command, []string) { started = true }
 
