@@ -150,3 +150,8 @@ func FormatHost(scheme string, addr netip.Addr) string {
 	}
 	return scheme + "://" + addr.String()
 }
+
+// String returns the whole URL, with the default scheme, and port 0 if it has none.
+func (u URL) String() string {
+	return u.Kind() + "://" + net.JoinHostPort(u.Host, strconv.Itoa(int(u.Port)))
+}

@@ -1,0 +1,126 @@
+package bench
+
+import (
+	"cmp"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+
+	"github.com/weft-rdma/weft/fabric"
+)
+
+// Listen listens for clients of Run.
+func Listen(domain *fabric.Domain, url string) (*fabric.Listener, error) {
+	return domain.Listen(url, fabric.Config{Data: []byte(greeting)})
+}
+
+// Serve serves one client at a time until ctx ends, and reports those that fail.
+func Serve(ctx context.Context, listener *fabric.Listener, report func(error)) error {
+	for {
+		endpoint, err := listener.Accept(ctx)
+		if ctx.Err() != nil {
+			return nil //nolint:nilerr // Being told to stop is how a server ends well.
+		}
+		if err != nil {
+			return err
+		}
+		s := &server{side: side{ctx: ctx, endpoint: endpoint, queue: endpoint.Queue()}}
+		if err := s.serve(); err != nil && ctx.Err() == nil {
+			report(fmt.Errorf("client %s: %w", endpoint.RemoteURL(), err))
+		}
+		s.close()
+	}
+}
+
+type server struct {
+	side
+	received int
+	noticed  [1]byte
+	writing  bool // our answer in a ping-pong of writes is under way
+}
+
+func (s *server) serve() error {
+	if string(s.endpoint.PeerData()) != greeting {
+		return errors.New("it is not weft bench")
+	}
+	region, err := s.begin()
+	if err != nil {
+		return errors.Join(err, s.tell(note{Error: err.Error()}))
+	}
+	if err := s.tell(note{Region: region}); err != nil {
+		return err
+	}
+	if err := s.run(); err != nil {
+		return err
+	}
+	if s.Op == Atomic {
+		s.received = int(binary.NativeEndian.Uint64(s.inbox))
+	}
+	return s.tell(note{Received: s.received})
+}
+
+func (s *server) begin() (region []byte, err error) {
+	opening, err := s.hear()
+	if err != nil {
+		return nil, err
+	}
+	s.Case = opening.Case
+	if err := cmp.Or(s.Check(), s.remote.UnmarshalBinary(opening.Region)); err != nil {
+		return nil, err
+	}
+	return s.prepare()
+}
+
+// run serves the traffic, up to the empty message that ends it.
+func (s *server) run() error {
+	posted := s.inFlight()
+	for n := range posted {
+		if err := s.postRecv(n); err != nil {
+			return err
+		}
+	}
+	for {
+		completions, err := s.poll()
+		for i := 0; i < len(completions) && err == nil; i++ {
+			switch done := &completions[i]; {
+			case done.Op != fabric.OpRecv:
+				s.writing = false
+			case done.Len == 0:
+				return nil
+			default:
+				err = cmp.Or(s.take(done.Len), s.postRecv(posted))
+				posted++
+			}
+		}
+		if err == nil && s.op == fabric.OpWrite && s.Mode == Latency && !s.writing && s.sawTurn(s.received) {
+			err = cmp.Or(s.verifyTurn(s.received), s.writeTurn(s.received))
+			s.received, s.writing = s.received+1, true
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (s *server) postRecv(n int) error {
+	buffer := s.noticed[:]
+	if s.op == fabric.OpSend {
+		buffer = s.slot(n)
+	}
+	return s.endpoint.Post(fabric.Operation{Op: fabric.OpRecv, Buffer: buffer})
+}
+
+// take checks and answers the next message: the one received, or the write that it tells of.
+func (s *server) take(length int) error {
+	n := s.received
+	s.received++
+	got, answer := s.slot(n), []byte(nil)
+	if s.op == fabric.OpSend {
+		got, answer = got[:length], s.payload(n)
+	}
+	if err := s.verify(n, got); err != nil || !s.answers() {
+		return err
+	}
+	return s.endpoint.Post(fabric.Operation{Op: fabric.OpSend, Buffer: answer})
+}
