@@ -38,6 +38,7 @@ type Endpoint struct {
 	peerData  []byte
 	changed   progress.Signal
 	err       error // why the connection is over
+	cut       error // a message was lost with it, so no later one is delivered
 	abandoned bool  // the queue pair is gone
 	broken    bool  // the peer broke the protocol, and is no longer heard
 	closed    bool

@@ -62,6 +62,11 @@ func (e *Endpoint) match() {
 	for e.matched > 0 && (*e.receives.At(0)).filled {
 		e.matched--
 		o := e.receives.Pop()
+		if e.cut != nil {
+			o.n, o.err = 0, e.cut
+		} else if e.err != nil && errors.Is(o.err, errMidMessage) {
+			e.cut = o.err
+		}
 		e.complete(o, o.err)
 	}
 	if e.protocol == Plain {
@@ -112,9 +117,9 @@ func truncation(length int, o *operation) error {
 	return &TruncatedError{length}
 }
 
-func errCut(cause error) error {
-	return fmt.Errorf("the connection ended in the middle of a message: %w", cause)
-}
+var errMidMessage = errors.New("the connection ended in the middle of a message")
+
+func errCut(cause error) error { return fmt.Errorf("%w: %w", errMidMessage, cause) }
 
 // fetch starts to read an offered message into o.
 func (e *Endpoint) fetch(o *operation, offer Remote) {
