@@ -28,6 +28,9 @@ func (e *Endpoint) received(c *verbs.Completion) {
 	p := e.places.Pop()
 	var err error
 	if c.Err != nil {
+		if c.Status == verbs.StatusLocalLength && e.protocol == Extended {
+			c.Err = fmt.Errorf("%w: it sent a message longer than the %d bytes of a slot", ErrProtocol, slotSize)
+		}
 		err = e.failed(c)
 	}
 	switch {
