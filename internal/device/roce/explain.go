@@ -24,6 +24,8 @@ func (q *queuePair) explainNAK(s *soft.Send, syndrome ib.Syndrome) error {
 	case syndrome == ib.NakAccess:
 		status, causes = driver.StatusRemoteAccess, fmt.Sprintf("the key is wrong, closed or of another domain, "+
 			"the range is out of bounds, or the key lacks the right %q", rightFor(s.Op))
+	case syndrome == ib.NakOperation && s.Op == driver.OpSend: // Soft-RoCE refuses a long message so too
+		status, causes = driver.StatusRemoteOperation, "its receive is shorter than that, or its own receive or device is at fault"
 	case syndrome == ib.NakOperation:
 		status, causes = driver.StatusRemoteOperation, "its own receive or device is at fault"
 	case syndrome != ib.NakInvalidRequest:
