@@ -20,6 +20,7 @@ const (
 	CanSharedQueue   = driver.CanSharedQueue   // shared receive queues
 	CanRetryRNR      = driver.CanRetryRNR      // a send waits for the peer to post a receive
 	CanConnectByHand = driver.CanConnectByHand // [QueuePair.Ready] connects without a listener
+	CanConfirm       = driver.CanConfirm       // a send or write on RC completes only once the peer has taken or refused it
 )
 
 // Attributes describe a device and its limits.
@@ -79,4 +80,5 @@ type Counters struct {
 	DropBadLength        uint64 `json:"drop_bad_length"`         // its length did not suit the path MTU or its message
 	DropRefused          uint64 `json:"drop_refused"`            // a wrong key, bound, right or operation
 	DropBacklog          uint64 `json:"drop_backlog"`            // a connection request that found the backlog full
+	DropHandshakes       uint64 `json:"drop_handshakes"`         // a client of a listener that sent junk, was too slow, or left
 }

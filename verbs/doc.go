@@ -10,7 +10,9 @@
 //
 // Any slice of a registered region is a buffer; there are no local keys. From
 // the post until the completion the buffer is the device's. A send's completion
-// means that its buffer is free and, on RC, that the peer's device has the data.
+// means that its buffer is free and, on RC with [CanConfirm], that the peer's
+// device has the data. Without that capability, a peer's refusal ends the
+// connection after the request has completed.
 // Once a completion is delivered, or no open region covers the buffer, the
 // device never touches that memory again.
 //

@@ -20,13 +20,16 @@ import (
 type Config struct {
 	// Faults damages packets as they leave, as in
 	// "loss=0.01,reorder=0.01,duplicate=0.01,corrupt=0.001,delay=1ms,seed=1".
-	// The default is $WEFT_FAULTS.
+	// Devices without packets take "split=0.1,cut=0.0001,delay=1ms,seed=1". The
+	// default is $WEFT_FAULTS.
 	Faults string
 	// Capture is a pcapng file that gets every packet sent and received. The
 	// default is $WEFT_CAPTURE.
 	Capture string
 	// Portable turns off the fast paths of this system, leaving what works on all.
 	Portable bool
+	// CRC asks for iWARP's CRC on each connection. A peer that asks gets it anyway.
+	CRC bool
 }
 
 // Open opens a device on an address of this machine, such as "roce://192.0.2.1".

@@ -3,6 +3,7 @@ package address
 import (
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"net"
 	"net/netip"
 )
@@ -92,3 +93,17 @@ func Cause(err error) error {
 	}
 	return err
 }
+
+// Dialable returns addr, with loopback for a wildcard: as with sockets, that stands for this machine.
+func Dialable(addr netip.AddrPort) netip.AddrPort {
+	switch addr.Addr() {
+	case netip.IPv4Unspecified():
+		return netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), addr.Port())
+	case netip.IPv6Unspecified():
+		return netip.AddrPortFrom(netip.IPv6Loopback(), addr.Port())
+	}
+	return addr
+}
+
+// RandomPort returns a port from the range that Linux picks from.
+func RandomPort() uint16 { return 32768 + rand.N[uint16](28232) }

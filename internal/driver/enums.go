@@ -175,8 +175,9 @@ const (
 	CanSharedQueue
 	CanRetryRNR
 	CanConnectByHand
+	CanConfirm
 )
 
 func (c Capabilities) String() string {
-	return namesOf(c, "uc", "ud", "immediate", "atomics", "windows", "shared-queue", "retry-rnr", "connect-by-hand")
+	return namesOf(c, "uc", "ud", "immediate", "atomics", "windows", "shared-queue", "retry-rnr", "connect-by-hand", "confirm")
 }

@@ -1,7 +1,6 @@
 package roce
 
 import (
-	"encoding/binary"
 	"fmt"
 
 	"github.com/weft-rdma/weft/internal/driver"
@@ -84,9 +83,7 @@ func (q *queuePair) receiveFetched(p *packet) {
 	if s.Op == driver.OpRead {
 		s.Scatter(p.payload, offset)
 	} else {
-		var original [8]byte
-		binary.NativeEndian.PutUint64(original[:], p.Value)
-		s.Scatter(original[:], 0)
+		s.StoreOriginal(p.Value)
 	}
 	if r.fetches.At(0).end == r.unacked+1 {
 		r.fetches.Advance()

@@ -8,6 +8,7 @@ import (
 
 	"github.com/weft-rdma/weft/internal/clock"
 	"github.com/weft-rdma/weft/internal/device/roce/share"
+	"github.com/weft-rdma/weft/internal/device/soft"
 	"github.com/weft-rdma/weft/internal/driver"
 	"github.com/weft-rdma/weft/internal/progress"
 	"github.com/weft-rdma/weft/internal/ring"
@@ -129,7 +130,7 @@ func (m *manager) find(p *packet, message *mad.Message) *conn {
 		return m.requests[remoteKey{from, message.LocalID}]
 	}
 	c := m.conns[message.RemoteID]
-	if c == nil || c.remote.Addr() != from || c.state > dialing && c.remoteID != message.LocalID {
+	if c == nil || c.Remote.Addr() != from || c.state > dialing && c.remoteID != message.LocalID {
 		return nil
 	}
 	return c
@@ -149,16 +150,14 @@ func (m *manager) remember(key remoteKey, answer *[mad.Size]byte) {
 // shut ends all that has no queue pair, and returns the listeners that were open.
 func (m *manager) shut() (listeners []*listener) {
 	for _, l := range m.listeners {
-		if l.shut(errDeviceClosed) {
+		if l.shut(soft.ErrDeviceClosed) {
 			listeners = append(listeners, l)
 		}
 	}
 	for _, c := range m.conns {
 		if c.qp == nil {
-			c.hangUp(errDeviceClosed)
+			c.hangUp(soft.ErrDeviceClosed)
 		}
 	}
 	return listeners
 }
-
-var errDeviceClosed = driver.Errorf(driver.ErrClosed, "the device is closed")

@@ -3,8 +3,8 @@ package roce
 import (
 	"cmp"
 	"context"
-	"fmt"
 
+	"github.com/weft-rdma/weft/internal/device/soft"
 	"github.com/weft-rdma/weft/internal/driver"
 	"github.com/weft-rdma/weft/internal/wire/mad"
 )
@@ -18,10 +18,10 @@ type request struct {
 func (c *conn) offer() driver.ConnConfig {
 	m := c.request
 	if m.Kind != mad.Request {
-		return driver.ConnConfig{Data: c.peerData}
+		return driver.ConnConfig{Data: c.Data}
 	}
 	return driver.ConnConfig{
-		Data: c.peerData, MaxReads: driver.CountOrNone(int(m.Reads)), MaxInboundReads: driver.CountOrNone(int(m.InboundReads)),
+		Data: c.Data, MaxReads: driver.CountOrNone(int(m.Reads)), MaxInboundReads: driver.CountOrNone(int(m.InboundReads)),
 		Timeout: timeoutOf(m.AckTimeout), Retries: driver.CountOrNone(int(m.Retries)),
 		RNRRetries: driver.CountOrNone(int(m.RNRRetries)), TrafficClass: m.TrafficClass,
 	}
@@ -29,23 +29,21 @@ func (c *conn) offer() driver.ConnConfig {
 
 func (r *request) Offer() driver.ConnConfig { return r.offered }
 
-var errAnswered = fmt.Errorf("%w: the request has been answered already", driver.ErrState)
-
 func (r *request) checkOffered() error {
 	switch {
 	case r.state == offered:
 		return nil
-	case r.state == ended && !r.made:
-		return context.Cause(r.ctx)
+	case r.state == ended && !r.Made:
+		return context.Cause(r.Context())
 	}
-	return errAnswered
+	return soft.ErrAnswered
 }
 
 func (r *request) Accept(qp driver.QueuePair, config driver.ConnConfig) (driver.Conn, error) {
 	r.device.enter()
 	defer r.device.leave()
 	c, q := r.conn, qp.(*queuePair)
-	if err := cmp.Or(r.checkOffered(), q.checkFree()); err != nil {
+	if err := cmp.Or(r.checkOffered(), q.CheckFree(q.conn != nil)); err != nil {
 		return nil, err
 	}
 	c.qp, q.conn, c.config = q, c, config
@@ -70,7 +68,7 @@ func (r *request) Answer(qp driver.QueuePair, data []byte) error {
 	if err := cmp.Or(r.checkOffered(), q.Check()); err != nil {
 		return err
 	}
-	r.finish(errAnswered, r.tell(mad.Message{
+	r.finish(soft.ErrAnswered, r.tell(mad.Message{
 		Kind: mad.ResolveReply, Service: r.request.Service, QP: q.Num, QKey: q.Attributes.QKey, Data: data,
 	}))
 	return nil
@@ -82,6 +80,6 @@ func (r *request) Reject(data []byte) error {
 	if err := r.checkOffered(); err != nil {
 		return err
 	}
-	r.refuse(mad.ReasonConsumer, data, errAnswered)
+	r.refuse(mad.ReasonConsumer, data, soft.ErrAnswered)
 	return nil
 }

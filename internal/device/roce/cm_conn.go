@@ -1,16 +1,14 @@
 package roce
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"net/netip"
 	"time"
 
 	"github.com/weft-rdma/weft/internal/clock"
+	"github.com/weft-rdma/weft/internal/device/soft"
 	"github.com/weft-rdma/weft/internal/driver"
-	"github.com/weft-rdma/weft/internal/progress"
 	"github.com/weft-rdma/weft/internal/wire/mad"
 )
 
@@ -42,23 +40,22 @@ const (
 // A conn is one connection, or one resolution, from its request to its end.
 type conn struct {
 	*manager
-	device        *device
-	state         connState
-	id, remoteID  uint32
-	transaction   uint64
-	local, remote netip.AddrPort
-	flow          flow
-	qp            *queuePair
-	config        driver.ConnConfig
+	soft.Conn
+	device       *device
+	state        connState
+	id, remoteID uint32
+	transaction  uint64
+	flow         flow
+	qp           *queuePair
+	config       driver.ConnConfig
 
 	request  *mad.Message // ours or the peer's, until the connection is made
 	passive  bool
-	listener *listener // while the request waits in its backlog
-	peerData []byte
+	listener *listener      // while the request waits in its backlog
 	service  driver.Service // the result of a resolution
 	pending  bool           // the peer has said that its program is yet to answer
 
-	timer    timer
+	timer    clock.Timer
 	last     *[mad.Size]byte // the message to repeat
 	repeatIn time.Duration
 	repeatAt clock.Time
@@ -66,17 +63,12 @@ type conn struct {
 	before   *driver.Counters // when the peer was last known to be there
 	probedAt clock.Time
 	silence  time.Duration // for which keep-alive probes have had no answer
-
-	made    bool
-	changed progress.Signal
-	ctx     context.Context
-	cancel  context.CancelCauseFunc
 }
 
 func (m *manager) newConn(state connState) *conn {
 	c := &conn{manager: m, state: state, id: m.freeID()}
-	c.ctx, c.cancel = context.WithCancelCause(context.Background())
-	c.timer.fire = c.expire
+	c.Init(&m.Core)
+	c.timer.Fire = c.expire
 	m.conns[c.id] = c
 	return c
 }
@@ -98,7 +90,7 @@ func (c *conn) insist(message mad.Message, patience time.Duration) {
 func (c *conn) planRepeat() {
 	c.repeatAt = min(c.now.Add(c.repeatIn+rand.N(c.repeatIn/2)), c.giveUpAt)
 	c.repeatIn = min(2*c.repeatIn, maxRepeat)
-	c.timers.set(&c.timer, c.repeatAt)
+	c.timers.Set(&c.timer, c.repeatAt)
 }
 
 func (c *conn) expire() {
@@ -108,7 +100,7 @@ func (c *conn) expire() {
 	case c.now >= c.giveUpAt:
 		c.giveUp()
 	case c.now < c.repeatAt:
-		c.timers.set(&c.timer, c.repeatAt)
+		c.timers.Set(&c.timer, c.repeatAt)
 	default:
 		c.send(&c.flow, c.last)
 		c.planRepeat()
@@ -120,7 +112,7 @@ func (c *conn) giveUp() {
 	case dialing:
 		c.hangUp(c.explainNoReply())
 	case offered:
-		c.hangUp(fmt.Errorf("%w: the request was not answered in time, and has been rejected", driver.ErrState))
+		c.hangUp(soft.ErrUnanswered)
 	case accepting:
 		c.hangUp(fmt.Errorf("%w: it did not confirm the connection in %v", driver.ErrUnreachable, c.config.ConnectTimeout))
 	default:
@@ -160,12 +152,12 @@ func (c *conn) establish() {
 	if c.state != accepting {
 		return
 	}
-	c.state, c.made, c.request, c.last, c.before = connected, true, nil, nil, nil
+	c.state, c.request, c.last, c.before = connected, nil, nil, nil
 	c.qp.requester.paused, c.qp.heardAt = false, c.now
 	c.qp.schedule()
-	c.timers.cancel(&c.timer)
+	c.timers.Cancel(&c.timer)
 	c.keepAlive()
-	c.changed.Raise()
+	c.Establish()
 }
 
 // hangUp ends the connection from this side, and tells the peer.
@@ -188,12 +180,11 @@ func (c *conn) hangUp(cause error) {
 func (c *conn) detach(cause error) {
 	if q := c.qp; q != nil {
 		c.qp, q.conn = nil, nil
-		if !errors.Is(cause, errReset) {
+		if !errors.Is(cause, soft.ErrReset) {
 			q.stop(cause)
 		}
 	}
-	c.cancel(cause)
-	c.changed.Raise()
+	c.End(cause)
 }
 
 // finish forgets the connection. A duplicate of its request will get answer, if that is not nil.
@@ -204,15 +195,15 @@ func (c *conn) finish(cause error, answer *[mad.Size]byte) {
 	}
 	c.state, c.last = ended, nil
 	c.detach(cause)
-	c.timers.cancel(&c.timer)
+	c.timers.Cancel(&c.timer)
 	delete(c.conns, c.id)
 	if c.listener != nil {
 		c.listener.withdraw(c)
 	}
 	if c.passive {
-		key := remoteKey{c.remote.Addr(), c.remoteID}
+		key := remoteKey{c.Remote.Addr(), c.remoteID}
 		delete(c.requests, key)
-		if answer == nil && !c.made {
+		if answer == nil && !c.Made {
 			answer = (&mad.Message{Kind: mad.Reject, Transaction: c.request.Transaction, LocalID: c.id, RemoteID: c.remoteID,
 				Reason: mad.ReasonStale}).Encode()
 		}
@@ -220,30 +211,9 @@ func (c *conn) finish(cause error, answer *[mad.Size]byte) {
 	}
 }
 
-func (c *conn) Addrs() (local, remote netip.AddrPort) { return c.local, c.remote }
-
-func (c *conn) Context() context.Context { return c.ctx }
-
-func (c *conn) PeerData() []byte {
-	c.Lock()
-	defer c.Unlock()
-	return c.peerData
-}
-
-func (c *conn) Wait(ctx context.Context) error {
-	c.Lock()
-	defer c.Unlock()
-	if err := c.Await(ctx, &c.changed, func() bool { return c.made || c.ctx.Err() != nil }); err != nil || c.made {
-		return err
-	}
-	return context.Cause(c.ctx)
-}
-
-var errConnClosed = driver.Errorf(driver.ErrClosed, "the connection was closed at this end")
-
 func (c *conn) Close() error {
 	c.device.enter()
 	defer c.device.leave()
-	c.hangUp(errConnClosed)
+	c.hangUp(soft.ErrConnClosed)
 	return nil
 }

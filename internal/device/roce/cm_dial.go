@@ -9,53 +9,33 @@ import (
 	"os"
 	"time"
 
+	"github.com/weft-rdma/weft/internal/address"
 	"github.com/weft-rdma/weft/internal/device/roce/share"
+	"github.com/weft-rdma/weft/internal/device/soft"
 	"github.com/weft-rdma/weft/internal/driver"
 	"github.com/weft-rdma/weft/internal/wire/ib"
 	"github.com/weft-rdma/weft/internal/wire/mad"
 )
 
-// randomPort returns a port from the range that Linux picks from.
-func randomPort() uint16 { return 32768 + rand.N[uint16](28232) }
-
 func randomPSN() uint32 { return rand.Uint32() & ib.PSNMask }
 
 // dial returns a conn to addr that has sent nothing yet.
 func (d *device) dial(addr netip.AddrPort, config driver.ConnConfig) (*conn, error) {
-	remote := addr.Addr()
-	switch remote { // as with sockets, a wildcard stands for this machine
-	case netip.IPv4Unspecified():
-		remote = netip.AddrFrom4([4]byte{127, 0, 0, 1})
-	case netip.IPv6Unspecified():
-		remote = netip.IPv6Loopback()
-	}
-	path, err := d.Route(driver.Path{Remote: remote})
+	path, err := d.Route(driver.Path{Remote: address.Dialable(addr).Addr()})
 	if err != nil {
 		return nil, err
 	}
 	c := d.cm.newConn(dialing)
 	c.device, c.config, c.transaction, c.flow = d, config, rand.Uint64(), d.flowTo(path, d.blocks[0], 0)
-	c.local, c.remote = netip.AddrPortFrom(path.Local, randomPort()), netip.AddrPortFrom(path.Remote, addr.Port())
+	c.Local, c.Remote = netip.AddrPortFrom(path.Local, address.RandomPort()), netip.AddrPortFrom(path.Remote, addr.Port())
 	c.config.Data, c.before = nil, new(d.Count)
 	return c, nil
-}
-
-// checkFree returns an error unless the connection manager may connect q.
-func (q *queuePair) checkFree() error {
-	if err := q.Check(); err != nil {
-		return err
-	}
-	if q.State != driver.StateInit || q.conn != nil {
-		return fmt.Errorf("%w: the queue pair is connecting or in the state %q, and must be new or taken through reset to init",
-			driver.ErrState, q.State)
-	}
-	return nil
 }
 
 func (q *queuePair) Connect(addr netip.AddrPort, config driver.ConnConfig) (driver.Conn, error) {
 	q.device.enter()
 	defer q.device.leave()
-	if err := q.checkFree(); err != nil {
+	if err := q.CheckFree(q.conn != nil); err != nil {
 		return nil, err
 	}
 	c, err := q.device.dial(addr, config)
@@ -68,9 +48,9 @@ func (q *queuePair) Connect(addr netip.AddrPort, config driver.ConnConfig) (driv
 		InboundReads: uint8(driver.Count(config.MaxInboundReads)), Reads: uint8(driver.Count(config.MaxReads)),
 		Retries: uint8(driver.Count(config.Retries)), RNRRetries: uint8(driver.Count(config.RNRRetries)),
 		AckTimeout: timeoutCode(config.Timeout), ResponseTimeout: responseTimeout,
-		MTU: q.mtus[c.local.Addr()], SharedQueue: q.SharesReceives(), TrafficClass: config.TrafficClass,
-		LocalGID: c.local.Addr(), RemoteGID: c.remote.Addr(),
-		Data: mad.WithIPHeader(c.local, c.remote.Addr(), config.Data),
+		MTU: q.mtus[c.Local.Addr()], SharedQueue: q.SharesReceives(), TrafficClass: config.TrafficClass,
+		LocalGID: c.Local.Addr(), RemoteGID: c.Remote.Addr(),
+		Data: mad.WithIPHeader(c.Local, c.Remote.Addr(), config.Data),
 	}
 	c.insist(*c.request, config.ConnectTimeout)
 	return c, nil
@@ -92,7 +72,7 @@ func timeoutOf(code uint8) time.Duration {
 }
 
 func (c *conn) receiveReply(p *packet, reply *mad.Message) {
-	c.remoteID, c.flow, c.peerData = reply.LocalID, c.flowBack(p, reply.LocalID), bytes.Clone(reply.Data)
+	c.remoteID, c.flow, c.Data = reply.LocalID, c.flowBack(p, reply.LocalID), bytes.Clone(reply.Data)
 	if err := c.ready(reply, c.request.PSN); err != nil {
 		c.hangUp(err)
 		return
@@ -106,7 +86,7 @@ func (c *conn) receiveReply(p *packet, reply *mad.Message) {
 func (c *conn) ready(peer *mad.Message, recvPSN uint32) error {
 	q := c.qp
 	a := q.Attributes
-	a.Local, a.Remote, a.TrafficClass, a.MTU = c.local.Addr(), c.remote.Addr(), c.request.TrafficClass, c.request.MTU
+	a.Local, a.Remote, a.TrafficClass, a.MTU = c.Local.Addr(), c.Remote.Addr(), c.request.TrafficClass, c.request.MTU
 	a.RemoteQP, a.RecvPSN, a.SendPSN = peer.QP, recvPSN, peer.PSN
 	a.MaxInboundReads = driver.CountOrNone(min(driver.Count(c.config.MaxInboundReads), int(peer.Reads)))
 	a.MaxReads = driver.CountOrNone(min(driver.Count(c.config.MaxReads), int(peer.InboundReads)))
@@ -131,7 +111,7 @@ func (c *conn) receiveReject(m *mad.Message) {
 	case c.state == dialing && m.Reason == mad.ReasonConsumer:
 		cause = &driver.Rejection{Data: bytes.Clone(m.Data)}
 	case c.state == dialing && m.Reason == mad.ReasonNoListener:
-		cause = c.errNoListener()
+		cause = soft.NoListener(c.Remote)
 	case c.state == dialing:
 		cause = fmt.Errorf("%w: %s", driver.ErrRejected, rejectReason(m.Reason))
 	default:
@@ -170,11 +150,6 @@ func rejectReason(reason uint16) string {
 	return fmt.Sprintf("InfiniBand reject reason %d", reason)
 }
 
-func (c *conn) errNoListener() error {
-	return fmt.Errorf("%w on port %d of %v: start the listener first, on that address or a wildcard",
-		driver.ErrNoListener, c.remote.Port(), c.remote.Addr())
-}
-
 func (c *conn) explainNoReply() error {
 	if c.pending {
 		return driver.Errorf(os.ErrDeadlineExceeded, "the listener has the request, but its program did not accept it in %v",
@@ -188,7 +163,7 @@ func (d *device) Resolve(ctx context.Context, addr netip.AddrPort, data []byte) 
 	d.enter()
 	defer d.leave()
 	if d.Closed {
-		return driver.Service{}, errDeviceClosed
+		return driver.Service{}, soft.ErrDeviceClosed
 	}
 	c, err := d.dial(addr, driver.ConnConfig{ConnectTimeout: driver.DefaultConnectTimeout})
 	if err != nil {
@@ -196,14 +171,12 @@ func (d *device) Resolve(ctx context.Context, addr netip.AddrPort, data []byte) 
 	}
 	c.request = &mad.Message{
 		Kind: mad.ResolveRequest, Service: mad.SpaceUDP.Service(addr.Port()),
-		Data: mad.WithIPHeader(c.local, c.remote.Addr(), data),
+		Data: mad.WithIPHeader(c.Local, c.Remote.Addr(), data),
 	}
 	c.insist(*c.request, c.config.ConnectTimeout)
-	if err := d.Await(ctx, &c.changed, func() bool { return c.state == ended }); err != nil {
+	if err := c.AwaitMade(ctx); err != nil {
 		c.hangUp(err)
-	}
-	if !c.made {
-		return driver.Service{}, context.Cause(c.ctx)
+		return driver.Service{}, err
 	}
 	return c.service, nil
 }
@@ -212,9 +185,10 @@ func (c *conn) receiveResolution(m *mad.Message) {
 	var cause error
 	switch m.Reason {
 	case 0:
-		c.made, c.service = true, driver.Service{Addr: c.remote.Addr(), QueuePair: m.QP, QKey: m.QKey, Data: bytes.Clone(m.Data)}
+		c.Establish()
+		c.service = driver.Service{Addr: c.Remote.Addr(), QueuePair: m.QP, QKey: m.QKey, Data: bytes.Clone(m.Data)}
 	case mad.ResolveUnsupported:
-		cause = c.errNoListener()
+		cause = soft.NoListener(c.Remote)
 	default:
 		cause = &driver.Rejection{Data: bytes.Clone(m.Data)}
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/weft-rdma/weft/internal/address"
 	"github.com/weft-rdma/weft/internal/device/roce/share"
+	"github.com/weft-rdma/weft/internal/device/soft"
 	"github.com/weft-rdma/weft/internal/driver"
 	"github.com/weft-rdma/weft/internal/progress"
 	"github.com/weft-rdma/weft/internal/ring"
@@ -37,7 +38,7 @@ func (d *device) Listen(addr netip.AddrPort, config driver.ListenConfig) (driver
 		return d.listen(addr, config)
 	}
 	for tries := 1; ; tries++ {
-		l, err := d.listen(netip.AddrPortFrom(addr.Addr(), randomPort()), config)
+		l, err := d.listen(netip.AddrPortFrom(addr.Addr(), address.RandomPort()), config)
 		if !errors.Is(err, share.ErrTaken) || tries == portTries {
 			return l, err
 		}
@@ -76,7 +77,7 @@ func (l *listener) register() error {
 	d.Lock()
 	defer d.Unlock()
 	if d.Closed {
-		return errDeviceClosed
+		return soft.ErrDeviceClosed
 	}
 	if slices.ContainsFunc(l.keys, func(key serviceKey) bool { return d.cm.listeners[key] != nil }) {
 		return share.ErrTaken
@@ -145,7 +146,7 @@ func (l *listener) lose() {
 }
 
 func (l *listener) Close() error {
-	l.closeWith(driver.Errorf(driver.ErrClosed, "the listener is closed"))
+	l.closeWith(soft.ErrListenerClosed)
 	return nil
 }
 
@@ -175,10 +176,10 @@ func (m *manager) receiveRequest(p *packet, request *mad.Message) {
 	default:
 		c := m.newConn(offered)
 		c.device, c.passive, c.listener, c.flow = l.device, true, l, m.flowBack(p, request.LocalID)
-		c.remoteID, c.transaction, c.request, c.peerData = request.LocalID, request.Transaction, new(*request), bytes.Clone(data)
-		c.local, c.remote = netip.AddrPortFrom(local, l.addr.Port()), netip.AddrPortFrom(remote, from.Port())
+		c.remoteID, c.transaction, c.request, c.Data = request.LocalID, request.Transaction, new(*request), bytes.Clone(data)
+		c.Local, c.Remote = netip.AddrPortFrom(local, l.addr.Port()), netip.AddrPortFrom(remote, from.Port())
 		c.request.Data, c.giveUpAt = nil, m.now.Add(ib.Timeout(pendingTimeout))
-		m.timers.set(&c.timer, c.giveUpAt)
+		m.timers.Set(&c.timer, c.giveUpAt)
 		m.requests[key] = c
 		l.backlog.Push(c)
 		l.changed.Raise()

@@ -81,12 +81,12 @@ func (c *conn) keepAlive() {
 	}
 	switch {
 	case c.now < due:
-		c.timers.set(&c.timer, roundUp(due, min(probeInterval, c.config.KeepAlive/4)))
+		c.timers.Set(&c.timer, roundUp(due, min(probeInterval, c.config.KeepAlive/4)))
 		return
 	case r.highest > r.unacked: // the requester is asking already
-	case c.silence >= q.patience():
+	case c.silence >= q.Patience():
 		q.failAside(fmt.Errorf("%w: %v answered no probe in %v: its process has ended or stopped, or the network has failed%s",
-			driver.ErrUnreachable, c.remote.Addr(), c.silence.Round(time.Millisecond), c.troubleSince(cmp.Or(c.before, &c.Count))))
+			driver.ErrUnreachable, c.Remote.Addr(), c.silence.Round(time.Millisecond), c.troubleSince(cmp.Or(c.before, &c.Count))))
 		return
 	default:
 		if c.silence > 0 && c.before == nil {
@@ -97,7 +97,7 @@ func (c *conn) keepAlive() {
 		c.out.send(&q.flow, &h, nil)
 		r.probed = true
 	}
-	c.timers.set(&c.timer, c.now.Add(interval))
+	c.timers.Set(&c.timer, c.now.Add(interval))
 }
 
 // roundUp lets the probes of many connections share a wake-up.

@@ -63,10 +63,10 @@ func (d *device) Progress(now clock.Time) bool {
 	for i := range arrived {
 		d.receive(&arrived[i])
 	}
-	if d.timers.next() <= now {
+	if d.timers.Next() <= now {
 		if d.postponed++; len(arrived) == 0 || d.postponed > maxPostponed {
 			d.postponed = 0
-			d.timers.expire(now)
+			d.timers.Expire(now)
 		}
 	}
 	if d.Overran {
@@ -89,7 +89,7 @@ func (d *device) Deadline() clock.Time {
 	if d.hasOutput() || d.Overran {
 		return 0
 	}
-	return min(d.timers.next(), d.link.Deadline())
+	return min(d.timers.Next(), d.link.Deadline())
 }
 
 func (d *device) Arm() bool { return true }

@@ -23,7 +23,7 @@ type engine struct {
 	soft.Core
 	now    clock.Time
 	out    outbox
-	timers timers
+	timers clock.Timers
 	cm     manager
 
 	addrs     []netip.Addr

@@ -11,50 +11,20 @@ import (
 	"github.com/weft-rdma/weft/internal/wire/ib"
 )
 
-// explainNAK lists what a NAK can mean for s: the wire gives no more than its code.
 func (q *queuePair) explainNAK(s *soft.Send, syndrome ib.Syndrome) error {
-	refused := fmt.Sprintf("the peer refused a %v of %d bytes", s.Op, s.Len)
-	if s.Op != driver.OpSend {
-		refused += fmt.Sprintf(" at %#x with key %#x", s.Address, s.Key)
+	switch syndrome {
+	case ib.NakAccess:
+		return s.Refused(driver.StatusRemoteAccess, soft.Unknown)
+	case ib.NakOperation:
+		return s.Refused(driver.StatusRemoteOperation, soft.Unknown)
+	case ib.NakInvalidRequest:
+		err := s.Refused(driver.StatusRemoteInvalidRequest, soft.Unknown)
+		if !driver.Fetches(s.Op) {
+			err = fmt.Errorf("%w, or its path MTU is not %d", err, q.mtu)
+		}
+		return err
 	}
-	status, causes := driver.StatusRemoteInvalidRequest, ""
-	switch {
-	case syndrome == ib.NakAccess && s.Op == driver.OpSend:
-		status, causes = driver.StatusRemoteAccess, fmt.Sprintf("it has no window with key %#x to invalidate", s.Key)
-	case syndrome == ib.NakAccess:
-		status, causes = driver.StatusRemoteAccess, fmt.Sprintf("the key is wrong, closed or of another domain, "+
-			"the range is out of bounds, or the key lacks the right %q", rightFor(s.Op))
-	case syndrome == ib.NakOperation && s.Op == driver.OpSend: // Soft-RoCE refuses a long message so too
-		status, causes = driver.StatusRemoteOperation, "its receive is shorter than that, or its own receive or device is at fault"
-	case syndrome == ib.NakOperation:
-		status, causes = driver.StatusRemoteOperation, "its own receive or device is at fault"
-	case syndrome != ib.NakInvalidRequest:
-		status, causes = driver.StatusBadResponse, fmt.Sprintf("its NAK has the unknown code %#x", uint8(syndrome))
-	case s.Op == driver.OpSend:
-		causes = fmt.Sprintf("its receive is shorter than that, or its path MTU is not %d", q.mtu)
-	case s.Op == driver.OpWrite:
-		causes = fmt.Sprintf("its queue pair denies writes, or its path MTU is not %d", q.mtu)
-	case s.Op != driver.OpRead && s.Address%8 != 0:
-		causes = "the address is not aligned to 8 bytes"
-	default:
-		causes = "its queue pair denies that, or allows fewer reads and atomics at once"
-	}
-	return fmt.Errorf("%w: %s: %s", status, refused, causes)
-}
-
-func rightFor(op driver.Op) driver.Access {
-	switch op {
-	case driver.OpWrite:
-		return driver.RemoteWrite
-	case driver.OpRead:
-		return driver.RemoteRead
-	}
-	return driver.RemoteAtomic
-}
-
-func (q *queuePair) explainRNR(delay time.Duration) error {
-	return fmt.Errorf("%w: the peer had no receive posted, in %d tries %v apart: post receives sooner, or raise RNRRetries",
-		driver.StatusRNRRetryExceeded, q.requester.rnrs+1, delay)
+	return fmt.Errorf("%w: the peer refused a %v with the unknown code %#x", driver.StatusBadResponse, s.Op, uint8(syndrome))
 }
 
 // explainSilence says what is known of a peer that has not answered since the counters were before.

@@ -41,7 +41,7 @@ type host interface {
 type Kind struct{}
 
 func (Kind) Open(addr netip.Addr, config driver.Config) (driver.Device, error) {
-	spec, err := faults.Parse(config.Faults)
+	spec, err := faults.ForPackets(config.Faults)
 	if err != nil {
 		return nil, driver.Errorf(driver.ErrInvalid, "%w", err)
 	}
@@ -74,7 +74,7 @@ func newSockets(portable bool) (udp.Link, error) {
 
 // OpenOn opens a device that has a link, and its addresses, to itself.
 func OpenOn(l link.Link, addrs []netip.Addr, linkMTU int, config driver.Config) (driver.Device, error) {
-	spec, err := faults.Parse(config.Faults)
+	spec, err := faults.ForPackets(config.Faults)
 	if err != nil {
 		return nil, driver.Errorf(driver.ErrInvalid, "%w", err)
 	}
@@ -156,7 +156,7 @@ func attributes(addrs []netip.Addr, mtu int, fastPaths []string) driver.Attribut
 	a := soft.Limits()
 	a.Kind, a.Addrs, a.MTU, a.FastPaths = Name, addrs, mtu, fastPaths
 	a.Capabilities = driver.CanUC | driver.CanUD | driver.CanImmediate | driver.CanAtomics | driver.CanWindows |
-		driver.CanSharedQueue | driver.CanRetryRNR | driver.CanConnectByHand
+		driver.CanSharedQueue | driver.CanRetryRNR | driver.CanConnectByHand | driver.CanConfirm
 	a.MaxQueuePairs, a.MaxReads = maxQueuePairs, maxReads
 	a.MaxConnectData, a.MaxAcceptData = mad.Request.DataSize()-mad.IPHeaderSize, mad.Reply.DataSize()
 	a.MaxRejectData = mad.Reject.DataSize()

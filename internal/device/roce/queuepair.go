@@ -1,7 +1,6 @@
 package roce
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -24,7 +23,7 @@ type queuePair struct {
 	service ib.Service
 	flow    flow
 	mtu     int
-	timer   timer
+	timer   clock.Timer
 	conn    *conn // while the connection manager has one for it
 
 	requester requester
@@ -43,7 +42,7 @@ func (d *device) NewQueuePair(base soft.QueuePair) (driver.QueuePair, error) {
 	}
 	q := &queuePair{QueuePair: base, engine: &d.engine, device: d}
 	q.Num, q.service = number, [...]ib.Service{driver.RC: ib.RC, driver.UC: ib.UC, driver.UD: ib.UD}[q.Type]
-	q.timer.fire = q.expire
+	q.timer.Fire = q.expire
 	d.queuePairs[number] = q
 	return q, nil
 }
@@ -70,11 +69,6 @@ func (d *device) freeNumber() (uint32, error) {
 	}
 }
 
-var (
-	errMovedToError = errors.New("the queue pair was moved to the error state")
-	errReset        = errors.New("the queue pair was reset")
-)
-
 func (q *queuePair) Modify(to driver.State, attributes driver.QueuePairAttributes) error {
 	q.device.enter()
 	defer q.device.leave()
@@ -83,7 +77,7 @@ func (q *queuePair) Modify(to driver.State, attributes driver.QueuePairAttribute
 	}
 	switch {
 	case to == driver.StateError:
-		q.stop(errMovedToError)
+		q.stop(soft.ErrMovedToError)
 	case to == driver.StateReset:
 		q.reset()
 	case q.conn != nil && q.State < driver.StateReadyToSend:
@@ -96,7 +90,7 @@ func (q *queuePair) Modify(to driver.State, attributes driver.QueuePairAttribute
 
 func (q *queuePair) reset() {
 	q.sendReply()
-	q.halt(errReset)
+	q.halt(soft.ErrReset)
 	q.Reset()
 	q.requester, q.responder, q.established = requester{}, responder{}, false
 }
@@ -114,13 +108,9 @@ func (q *queuePair) step(to driver.State, a *driver.QueuePairAttributes) error {
 	switch {
 	case from == driver.StateReadyToReceive:
 		q.requester.start(ib.PSN(a.SendPSN), q.mtu)
-	case to == driver.StateDraining && from != to:
-		q.requester.draining = true
-		q.checkDrained()
 	case from == driver.StateSendError:
 		q.requester.forgetUnsent()
 	case to == driver.StateReadyToSend:
-		q.requester.draining = false
 		q.schedule()
 	}
 	return nil
@@ -161,11 +151,6 @@ func (q *queuePair) establish() {
 func (q *queuePair) PostSend(request driver.SendRequest, more bool) error {
 	q.Lock()
 	defer q.Unlock()
-	if q.Type == driver.UD {
-		if err := q.checkDatagram(&request); err != nil {
-			return err
-		}
-	}
 	r := &q.requester
 	s, err := q.Enqueue(&request)
 	if s != nil {
@@ -220,7 +205,7 @@ func (q *queuePair) failAside(cause error) {
 }
 
 func (q *queuePair) halt(cause error) {
-	q.timers.cancel(&q.timer)
+	q.timers.Cancel(&q.timer)
 	q.responder.pending.Truncate(0)
 	q.responder.ackDue, q.responder.nakDue = false, 0
 	if q.conn != nil {

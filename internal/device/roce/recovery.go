@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/weft-rdma/weft/internal/clock"
+	"github.com/weft-rdma/weft/internal/device/soft"
 	"github.com/weft-rdma/weft/internal/driver"
 )
 
@@ -70,7 +71,7 @@ func (q *queuePair) restartTimer() {
 	}
 	r.timeout = min(r.timeout, q.Attributes.Timeout, max(maxTimeout, 2*r.smoothed))
 	r.resendAt = q.now.Add(r.timeout)
-	q.timers.set(&q.timer, r.resendAt)
+	q.timers.Set(&q.timer, r.resendAt)
 }
 
 // rewind makes every packet in flight go again.
@@ -100,13 +101,13 @@ func (q *queuePair) notReady(delay time.Duration) {
 	if allowed := q.Attributes.RNRRetries; allowed == driver.UnlimitedRNRRetries {
 		delay = max(delay, min(delay<<min(r.rnrs/2, maxBackoff), maxRNRBackoff))
 	} else if r.rnrs >= driver.Count(allowed) {
-		q.failRequest(0, q.explainRNR(delay))
+		q.failRequest(0, soft.NotReady(r.rnrs+1, delay))
 		return
 	}
 	r.rnrs++
 	r.waited, r.backoff, r.resumeAt = 0, 0, q.now.Add(delay)
 	q.rewind()
-	q.timers.set(&q.timer, r.resumeAt)
+	q.timers.Set(&q.timer, r.resumeAt)
 }
 
 // limit returns how many packets may be in flight. While the peer lacks a receive, one is enough to ask.
@@ -120,13 +121,13 @@ func (r *requester) limit() int {
 func (q *queuePair) expire() {
 	switch r := &q.requester; {
 	case r.resumeAt > q.now:
-		q.timers.set(&q.timer, r.resumeAt)
+		q.timers.Set(&q.timer, r.resumeAt)
 	case r.resumeAt != 0:
 		r.resumeAt = 0
 		q.schedule()
 	case r.next == r.unacked:
 	case r.resendAt > q.now:
-		q.timers.set(&q.timer, r.resendAt)
+		q.timers.Set(&q.timer, r.resendAt)
 	default:
 		q.timedOut()
 	}
@@ -142,17 +143,11 @@ func (q *queuePair) timedOut() {
 	}
 	q.Count.Timeouts++
 	// Adding up timeouts, and not reading the clock, forgives a process that was suspended.
-	if r.waited += r.timeout; r.waited >= q.patience() {
+	if r.waited += r.timeout; r.waited >= q.Patience() {
 		q.failRequest(0, q.explainSilence(r.waited, r.before))
 		return
 	}
 	r.collapse(r.unacked, r.highest)
 	r.backoff, r.timeFrom = min(r.backoff+1, maxBackoff), r.highest
 	q.rewind()
-}
-
-// patience returns how long the peer may make no progress.
-func (q *queuePair) patience() time.Duration {
-	tries := time.Duration(driver.Count(q.Attributes.Retries) + 1)
-	return min(q.Attributes.Timeout, driver.Forever/tries) * tries
 }

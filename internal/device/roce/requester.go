@@ -38,7 +38,6 @@ type requester struct {
 
 	paused   bool       // the peer has not yet confirmed the connection
 	probed   bool       // a keep-alive probe awaits its acknowledgement
-	draining bool       // EventDrained is due
 	resumeAt clock.Time // the end of the wait that an RNR NAK asked for, or 0
 }
 
@@ -231,19 +230,11 @@ func (q *queuePair) retire() {
 		q.CompleteSend(nil)
 		r.cursor = max(0, r.cursor-1)
 	}
-	q.checkDrained()
-}
-
-func (q *queuePair) checkDrained() {
-	if r := &q.requester; r.draining && (q.Sends.Len() == 0 || !q.Sends.At(0).Started) {
-		r.draining = false
-		q.Raise(driver.EventDrained, nil)
-	}
+	q.CheckDrained()
 }
 
 // failRequest ends request i of the send queue with err, and the queue pair with it.
 func (q *queuePair) failRequest(i int, err error) {
-	q.FlushBefore(i, err)
-	q.CompleteSend(err)
+	q.FailSend(i, err)
 	q.fail(err)
 }

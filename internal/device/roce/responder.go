@@ -2,10 +2,9 @@ package roce
 
 import (
 	"fmt"
-	"sync/atomic"
-	"unsafe"
 
 	"github.com/weft-rdma/weft/internal/clock"
+	"github.com/weft-rdma/weft/internal/device/soft"
 	"github.com/weft-rdma/weft/internal/driver"
 	"github.com/weft-rdma/weft/internal/ring"
 	"github.com/weft-rdma/weft/internal/wire/ib"
@@ -136,23 +135,17 @@ func (q *queuePair) execute(p *packet) refusal {
 
 func (q *queuePair) executeSend(p *packet) refusal {
 	length := q.responder.offset + len(p.payload)
-	recv := q.Receiving()
-	if recv == nil {
-		q.Count.DropNoReceive++
+	recv, err := q.RoomFor(length, p.traits.Has(ib.Ends))
+	if recv != nil && p.traits.Has(ib.HasInvalidate) {
+		if err = q.InvalidateForPeer(p.Key); err != nil {
+			q.FailRecv(err)
+		}
+	}
+	switch {
+	case err != nil:
+		return refusalFor(err)
+	case recv == nil:
 		return notReady
-	}
-	var refused refusal
-	if length > recv.Len {
-		q.Count.DropBadLength++
-		refused = refusal{ib.NakInvalidRequest, tooLong(length, p.traits.Has(ib.Ends), recv.Len)}
-	} else if err := q.Usable(&recv.Buffers); err != nil {
-		refused = refusal{ib.NakOperation, err}
-	} else if p.traits.Has(ib.HasInvalidate) {
-		refused = q.accessRefusal(q.InvalidateForPeer(p.Key))
-	}
-	if refused.err != nil {
-		q.FailRecv(refused.err)
-		return refused
 	}
 	recv.Scatter(p.payload, q.responder.offset)
 	if p.traits.Has(ib.Ends) {
@@ -161,17 +154,15 @@ func (q *queuePair) executeSend(p *packet) refusal {
 	return refusal{}
 }
 
-func tooLong(length int, whole bool, room int) error {
-	bound := "at least "
-	if whole {
-		bound = ""
-	}
-	return fmt.Errorf("%w: a message of %s%d bytes came for a receive of %d", driver.StatusLocalLength, bound, length, room)
-}
-
 // deliver completes the receive of the message that p ends.
 func (q *queuePair) deliver(p *packet, op driver.Op, length int) {
-	c := driver.Completion{Op: op, Len: length}
+	c := p.completion()
+	c.Op, c.Len = op, length
+	q.CompleteRecv(&c)
+}
+
+// completion returns what the last packet of a message tells its receiver.
+func (p *packet) completion() (c driver.Completion) {
 	if p.Solicited {
 		c.Flags = driver.Solicited
 	}
@@ -181,10 +172,7 @@ func (q *queuePair) deliver(p *packet, op driver.Op, length int) {
 	case p.traits.Has(ib.HasInvalidate):
 		c.Flags, c.Immediate = c.Flags|driver.WithInvalidate, p.Key
 	}
-	if p.traits.Has(ib.HasDETH) {
-		c.SourceQP = p.SourceQP
-	}
-	q.CompleteRecv(&c)
+	return c
 }
 
 func (q *queuePair) executeWrite(p *packet) refusal {
@@ -214,47 +202,45 @@ func (q *queuePair) executeWrite(p *packet) refusal {
 
 // reach returns the memory of t, if the peer has the given right to it.
 func (q *queuePair) reach(t target, right driver.Access) ([]byte, refusal) {
-	if q.Attributes.Deny&right != 0 {
-		q.Count.DropRefused++
-		return nil, invalidRequest("the peer asked for %v, which this queue pair denies", right)
-	}
 	memory, err := q.Reach(t.key, t.address, t.length, right)
-	return memory, q.accessRefusal(err)
+	if err != nil {
+		return nil, refusalFor(err)
+	}
+	return memory, refusal{}
 }
 
-func (q *queuePair) accessRefusal(err error) refusal {
-	if err == nil {
-		return refusal{}
+// refusalFor chooses the NAK for an error of package soft.
+func refusalFor(err error) refusal {
+	switch soft.PeerStatus(err) {
+	case driver.StatusRemoteAccess:
+		return refusal{ib.NakAccess, err}
+	case driver.StatusRemoteInvalidRequest:
+		return refusal{ib.NakInvalidRequest, err}
 	}
-	q.Count.DropRefused++
-	return refusal{ib.NakAccess, err}
+	return refusal{ib.NakOperation, err}
 }
 
 // executeFetch carries out an atomic or checks a read, and queues the answer.
 func (q *queuePair) executeFetch(p *packet) refusal {
-	s := &q.responder
-	answer, right := responseTo(p), driver.RemoteRead
-	if answer.atomic {
-		right = driver.RemoteAtomic
-	}
+	s, answer := &q.responder, responseTo(p)
+	var err error
 	switch {
 	case q.Attributes.MaxInboundReads == driver.None || s.pending.Len() >= maxPending:
-		q.Count.DropRefused++
-		return invalidRequest("the peer sent more reads and atomics at once than MaxInboundReads, %d",
-			driver.Count(q.Attributes.MaxInboundReads))
-	case answer.atomic && p.Address%8 != 0:
-		q.Count.DropRefused++
-		return invalidRequest("the peer's atomic at %#x is not aligned to 8 bytes", p.Address)
-	case !answer.atomic && p.Length > 1<<31:
+		err = q.TooManyReads()
+	case p.Opcode == ib.FetchAdd:
+		answer.original, err = q.Atomic(p.Key, p.Address, soft.Add(p.Value))
+	case p.Opcode == ib.CompareSwap:
+		answer.original, err = q.Atomic(p.Key, p.Address, soft.Swap(p.Compare, p.Value))
+	case p.Length > 1<<31:
 		q.Count.DropBadLength++
 		return invalidRequest("the peer asked to read %d bytes, more than a message holds", p.Length)
+	default:
+		_, err = q.Reach(p.Key, p.Address, answer.length, driver.RemoteRead)
 	}
-	memory, refused := q.reach(answer.target, right)
-	if refused.err != nil {
-		return refused
+	if err != nil {
+		return refusalFor(err)
 	}
 	if answer.atomic {
-		answer.original = applyAtomic(p, (*atomic.Uint64)(unsafe.Pointer(&memory[0])))
 		if s.atomics.Len() == maxReads {
 			s.atomics.Advance()
 		}
@@ -263,15 +249,4 @@ func (q *queuePair) executeFetch(p *packet) refusal {
 	s.pending.Push(answer)
 	q.schedule()
 	return refusal{}
-}
-
-func applyAtomic(p *packet, word *atomic.Uint64) (original uint64) {
-	if p.Opcode == ib.FetchAdd {
-		return word.Add(p.Value) - p.Value
-	}
-	for {
-		if original = word.Load(); original != p.Compare || word.CompareAndSwap(original, p.Value) {
-			return original
-		}
-	}
 }

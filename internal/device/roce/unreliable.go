@@ -1,8 +1,6 @@
 package roce
 
 import (
-	"fmt"
-
 	"github.com/weft-rdma/weft/internal/device/roce/share"
 	"github.com/weft-rdma/weft/internal/device/soft"
 	"github.com/weft-rdma/weft/internal/driver"
@@ -28,7 +26,7 @@ func (q *queuePair) sendUnreliable() {
 			q.CompleteSend(nil)
 		}
 	}
-	q.checkDrained()
+	q.CheckDrained()
 }
 
 func (q *queuePair) sendUnreliablePacket(s *soft.Send) error {
@@ -41,23 +39,12 @@ func (q *queuePair) sendUnreliablePacket(s *soft.Send) error {
 	var h ib.Header
 	offset, n := q.describe(&h, s, q.requester.next)
 	if q.Type == driver.UD {
-		h.DestQP, h.SourceQP, h.QKey = s.DestQP, q.Num, s.QKey
-		if s.QKey>>31 != 0 { // IBTA 10.2.5: such a Q_Key is not the request's to choose
-			h.QKey = q.Attributes.QKey
-		}
+		h.DestQP, h.SourceQP, h.QKey = s.DestQP, q.Num, q.QKeyOf(s)
 		q.flow = q.flowTo(s.To.Path, share.BlockOfQP(q.Num), share.BlockOfQP(s.DestQP))
 	}
 	s.Gather(q.out.begin(&q.flow, &h, n), offset)
 	q.out.end()
 	q.requester.next++
-	return nil
-}
-
-// checkDatagram refuses a UD send that does not fit one packet.
-func (q *queuePair) checkDatagram(request *driver.SendRequest) error {
-	if q.State >= driver.StateReadyToSend && q.mtu != 0 && request.Length > q.mtu {
-		return fmt.Errorf("%w: a datagram of %d bytes is longer than the path MTU, %d", driver.ErrLimit, request.Length, q.mtu)
-	}
 	return nil
 }
 
@@ -93,29 +80,12 @@ func (q *queuePair) receiveDatagram(p *packet) {
 		q.Count.DropWrongQKey++
 	case len(p.payload) > ib.MaxMTU:
 		q.Count.DropBadLength++
-	case q.Receiving() == nil:
-		q.Count.DropNoReceive++
 	default:
 		q.identify(p, share.BlockOfQP(p.SourceQP))
-		q.storeDatagram(p, q.Receiving())
+		c, from := p.completion(), ib.GRH{Src: p.route.Src.Addr(), Dst: p.route.Dst.Addr(), TrafficClass: p.route.TrafficClass}
+		c.SourceQP = p.SourceQP
+		if err := q.ReceiveDatagram(from, p.size, p.payload, &c); err != nil {
+			q.failAside(err)
+		}
 	}
-}
-
-func (q *queuePair) storeDatagram(p *packet, recv *soft.Recv) {
-	length := ib.GRHSize + len(p.payload)
-	if length > recv.Len {
-		q.Count.DropBadLength++
-		q.FailRecv(fmt.Errorf("%w, counting the %d bytes of its header", tooLong(length, true, recv.Len), ib.GRHSize))
-		return
-	}
-	if err := q.Usable(&recv.Buffers); err != nil {
-		q.FailRecv(err)
-		q.failAside(err)
-		return
-	}
-	var header [ib.GRHSize]byte
-	ib.GRH{Src: p.route.Src.Addr(), Dst: p.route.Dst.Addr(), TrafficClass: p.route.TrafficClass}.Put(&header, p.size)
-	recv.Scatter(header[:], 0)
-	recv.Scatter(p.payload, ib.GRHSize)
-	q.deliver(p, driver.OpRecv, length)
 }

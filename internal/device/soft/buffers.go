@@ -38,6 +38,9 @@ func (b *Buffers) set(d *domain, first []byte, more [][]byte, rights driver.Acce
 	}
 }
 
+// Over returns Buffers that are just memory, for as long as the caller knows it to be valid.
+func Over(memory []byte) Buffers { return Buffers{Len: len(memory), first: memory} }
+
 // release lets go of the program's memory.
 func (b *Buffers) release() {
 	b.first = nil

@@ -33,7 +33,7 @@ func (c *Core) NewCompletionQueue(owner any, config driver.CompletionQueueConfig
 	c.Lock()
 	defer c.Unlock()
 	if c.Closed {
-		return nil, errDeviceClosed
+		return nil, ErrDeviceClosed
 	}
 	q := &completionQueue{resource: resource{core: c}, owner: owner, config: config, notified: make(chan struct{}, 1)}
 	c.queues[q] = struct{}{}

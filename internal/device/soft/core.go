@@ -36,7 +36,7 @@ type Transport interface {
 	progress.Engine
 	// NewQueuePair completes base, and gives it its number.
 	NewQueuePair(base QueuePair) (driver.QueuePair, error)
-	// Route checks a path for datagrams, and fills in its default.
+	// Route checks a path, and fills in its default.
 	Route(path driver.Path) (driver.Path, error)
 }
 
@@ -51,6 +51,10 @@ type Core struct {
 	// and fails the queue pairs for which QueuePair.Overrun returns an error.
 	Overran bool
 	Closed  bool
+	// RecvsPosted counts receives, so that a transport can tell when to try again.
+	RecvsPosted uint64
+	// Share, if set, may supply the memory of Alloc. It runs without the lock.
+	Share func(size int, access driver.Access) ([]byte, Shared)
 
 	transport   Transport
 	grants      map[uint32]*grant // by the index part of their key
@@ -70,7 +74,9 @@ func (c *Core) Start(transport Transport, virtual bool) {
 // Shut marks the device closed and wakes all who wait on its queues and events.
 func (c *Core) Shut() {
 	c.Closed = true
-	clear(c.grants)
+	for _, g := range c.grants {
+		c.revoke(g)
+	}
 	for queue := range c.queues {
 		queue.shut()
 	}
@@ -124,14 +130,15 @@ type resource struct {
 func (r *resource) check(name string) error {
 	switch {
 	case r.core.Closed:
-		return errDeviceClosed
+		return ErrDeviceClosed
 	case r.closed:
 		return driver.Errorf(driver.ErrClosed, "the %s is closed", name)
 	}
 	return nil
 }
 
-var errDeviceClosed = driver.Errorf(driver.ErrClosed, "the device is closed")
+// ErrDeviceClosed is the error of every call on a closed device.
+var ErrDeviceClosed = driver.Errorf(driver.ErrClosed, "the device is closed")
 
 // close takes the lock and calls release, unless the object is closed or in use.
 func (r *resource) close(users string, release func()) error {

@@ -19,7 +19,7 @@ func (c *Core) NewDomain() (driver.Domain, error) {
 	c.Lock()
 	defer c.Unlock()
 	if c.Closed {
-		return nil, errDeviceClosed
+		return nil, ErrDeviceClosed
 	}
 	return &domain{resource: resource{core: c}}, nil
 }

@@ -2,7 +2,9 @@ package soft
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"time"
 
 	"github.com/weft-rdma/weft/internal/driver"
 	"github.com/weft-rdma/weft/internal/ring"
@@ -25,6 +27,7 @@ type QueuePair struct {
 	shared         *sharedQueue
 	current        Recv
 	receiving      bool  // current holds a receive
+	draining       bool  // EventDrained is due
 	flushed        error // what sends complete with, in the two states of error
 }
 
@@ -121,14 +124,16 @@ func (q *QueuePair) Step(to driver.State, from *driver.QueuePairAttributes) {
 		a.SendPSN, a.MaxReads = from.SendPSN, from.MaxReads
 		a.Timeout, a.Retries, a.RNRRetries = from.Timeout, from.Retries, from.RNRRetries
 	}
+	q.draining = to == driver.StateDraining && (q.draining || q.State != to)
 	q.State, q.flushed = to, nil
+	q.CheckDrained()
 }
 
 // Reset drops all requests and attributes.
 func (q *QueuePair) Reset() {
 	q.State, q.Attributes, q.flushed = driver.StateReset, driver.QueuePairAttributes{}, nil
 	q.Sends, q.recvs.posted = ring.Queue[Send]{}, ring.Queue[Recv]{}
-	q.current, q.receiving = Recv{}, false
+	q.current, q.receiving, q.draining = Recv{}, false, false
 }
 
 // FailSends moves q to StateSendError and flushes its sends.
@@ -144,6 +149,51 @@ func (q *QueuePair) Fail(cause error) {
 	q.flushRecvs()
 	if q.shared != nil {
 		q.Raise(driver.EventLastReceive, nil)
+	}
+}
+
+// Causes of a queue pair's failure that the program brought about.
+var (
+	ErrMovedToError = errors.New("the queue pair was moved to the error state")
+	ErrReset        = errors.New("the queue pair was reset")
+)
+
+// CheckFree returns an error unless q, which may be busy connecting, can be connected.
+func (q *QueuePair) CheckFree(connecting bool) error {
+	if err := q.Check(); err != nil {
+		return err
+	}
+	if q.State != driver.StateInit || connecting {
+		return fmt.Errorf("%w: the queue pair is connecting or in the state %q, and must be new or taken through reset to init",
+			driver.ErrState, q.State)
+	}
+	return nil
+}
+
+// Patience returns how long the peer may make no progress.
+func (q *QueuePair) Patience() time.Duration {
+	return Patience(q.Attributes.Timeout, q.Attributes.Retries)
+}
+
+// Patience returns the time that a timeout and its retries add up to.
+func Patience(timeout time.Duration, retries int) time.Duration {
+	tries := time.Duration(driver.Count(retries) + 1)
+	return min(timeout, driver.Forever/tries) * tries
+}
+
+// QKeyOf returns the Q_Key of a UD send. One with the top bit set is not the request's to choose (IBTA 10.2.5).
+func (q *QueuePair) QKeyOf(s *Send) uint32 {
+	if s.QKey>>31 != 0 {
+		return q.Attributes.QKey
+	}
+	return s.QKey
+}
+
+// CheckDrained raises EventDrained, once, when no request of a draining queue pair is under way.
+func (q *QueuePair) CheckDrained() {
+	if q.draining && (q.Sends.Len() == 0 || !q.Sends.At(0).Started) {
+		q.draining = false
+		q.Raise(driver.EventDrained, nil)
 	}
 }
 

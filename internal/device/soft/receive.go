@@ -5,6 +5,7 @@ import (
 
 	"github.com/weft-rdma/weft/internal/driver"
 	"github.com/weft-rdma/weft/internal/ring"
+	"github.com/weft-rdma/weft/internal/wire/ib"
 )
 
 // A Recv is a posted receive.
@@ -25,6 +26,7 @@ func (q *recvQueue) post(d *domain, r *driver.RecvRequest) error {
 	if err := d.checkBuffers(r.Buffer, r.More, driver.LocalWrite); err != nil {
 		return err
 	}
+	d.core.RecvsPosted++
 	slot := q.posted.Next()
 	slot.id = r.ID
 	slot.set(d, r.Buffer, r.More, driver.LocalWrite)
@@ -119,6 +121,56 @@ func (q *QueuePair) Receiving() *Recv {
 	return &q.current
 }
 
+// RoomFor is Receiving for a message of length bytes so far, or in all if whole
+// is set. If the receive cannot take them, it fails with the error returned.
+func (q *QueuePair) RoomFor(length int, whole bool) (recv *Recv, err error) {
+	switch recv = q.Receiving(); {
+	case recv == nil:
+		q.core.Count.DropNoReceive++
+		return nil, nil
+	case length > recv.Len:
+		q.core.Count.DropBadLength++
+		err = q.tooLong(length, whole)
+	default:
+		err = q.Usable(&recv.Buffers)
+	}
+	if err != nil {
+		q.FailRecv(err)
+		return nil, err
+	}
+	return recv, nil
+}
+
+func (q *QueuePair) tooLong(length int, whole bool) error {
+	var bound, header string
+	if !whole {
+		bound = "at least "
+	}
+	if q.Type == driver.UD {
+		header = fmt.Sprintf(", counting the %d bytes of its header", ib.GRHSize)
+	}
+	return fmt.Errorf("%w: a message of %s%d bytes came for a receive of %d%s", driver.StatusLocalLength, bound, length, q.current.Len, header)
+}
+
+// ReceiveDatagram stores a datagram that took size bytes on the wire, and
+// completes its receive with c. Anyone may send one, so the queue pair must fail
+// only for the error returned, which is the program's own.
+func (q *QueuePair) ReceiveDatagram(from ib.GRH, size int, payload []byte, c *driver.Completion) error {
+	c.Op, c.Len = driver.OpRecv, ib.GRHSize+len(payload)
+	recv, err := q.RoomFor(c.Len, true)
+	if recv != nil {
+		var header [ib.GRHSize]byte
+		from.Put(&header, size)
+		recv.Scatter(header[:], 0)
+		recv.Scatter(payload, ib.GRHSize)
+		q.CompleteRecv(c)
+	}
+	if err != nil && StatusOf(err) == driver.StatusLocalProtection {
+		return err
+	}
+	return nil
+}
+
 // CompleteRecv ends the receive that Receiving returned. It fills in c's ID and queue pair.
 func (q *QueuePair) CompleteRecv(c *driver.Completion) {
 	c.ID, c.QueuePair = q.current.id, q.Num
@@ -129,7 +181,7 @@ func (q *QueuePair) CompleteRecv(c *driver.Completion) {
 
 // FailRecv ends that receive with err, which wraps a driver.Status.
 func (q *QueuePair) FailRecv(err error) {
-	q.CompleteRecv(&driver.Completion{Op: driver.OpRecv, Status: statusOf(err), Err: err})
+	q.CompleteRecv(&driver.Completion{Op: driver.OpRecv, Status: StatusOf(err), Err: err})
 }
 
 func (q *QueuePair) flushRecvs() {

@@ -19,6 +19,13 @@ type grant struct {
 	key    uint32
 	access driver.Access
 	window *window // nil for a region
+	shared Shared  // or nil
+}
+
+// Shared is memory of a region that peers may map, and reach by themselves.
+type Shared interface {
+	// Revoke ends that, and waits a bounded time for accesses in flight.
+	Revoke()
 }
 
 // issue gives g a random key that no other grant has. The generator of package
@@ -33,7 +40,13 @@ func (c *Core) issue(g *grant) {
 	}
 }
 
-func (c *Core) revoke(g *grant) { delete(c.grants, g.key>>keyByteBits) }
+func (c *Core) revoke(g *grant) {
+	delete(c.grants, g.key>>keyByteBits)
+	if g.shared != nil {
+		g.shared.Revoke()
+		g.shared = nil
+	}
+}
 
 // admit checks that the domain can take one more region or window, and counts it.
 func (d *domain) admit() error {
@@ -54,20 +67,39 @@ type region struct {
 }
 
 func (d *domain) Alloc(size int, access driver.Access) (driver.Region, []byte, error) {
-	page := os.Getpagesize()
-	memory := make([]byte, size+page)
-	buffer := memory[-span.Address(memory)&uint64(page-1):][:size:size]
-	r, err := d.Register(buffer, access)
+	var buffer []byte
+	var shared Shared
+	if d.core.Share != nil {
+		buffer, shared = d.core.Share(size, access)
+	}
+	if shared == nil {
+		buffer = PageAligned(size)
+	}
+	r, err := d.register(buffer, access, shared)
+	if err != nil && shared != nil {
+		shared.Revoke()
+	}
 	return r, buffer, err
 }
 
+// PageAligned returns size zero bytes that start on a page boundary.
+func PageAligned(size int) []byte {
+	page := os.Getpagesize()
+	memory := make([]byte, size+page)
+	return memory[-span.Address(memory)&uint64(page-1):][:size:size]
+}
+
 func (d *domain) Register(buffer []byte, access driver.Access) (driver.Region, error) {
+	return d.register(buffer, access, nil)
+}
+
+func (d *domain) register(buffer []byte, access driver.Access, shared Shared) (driver.Region, error) {
 	d.core.Lock()
 	defer d.core.Unlock()
 	if err := d.admit(); err != nil {
 		return nil, err
 	}
-	r := &region{resource: resource{core: d.core}, grant: grant{domain: d}}
+	r := &region{resource: resource{core: d.core}, grant: grant{domain: d, shared: shared}}
 	r.entry.Value = r
 	r.attach(buffer, access)
 	return r, nil
@@ -112,32 +144,4 @@ func (r *region) Close() error {
 		r.detach()
 		r.domain.users--
 	})
-}
-
-// Reach returns the memory that q's peer names, if it has the right to all of it.
-// An access of no bytes needs no key (IBTA C9-88).
-func (q *QueuePair) Reach(key uint32, address uint64, length int, right driver.Access) ([]byte, error) {
-	if length == 0 {
-		return nil, nil
-	}
-	g := q.core.grants[key>>keyByteBits]
-	var reason string
-	switch {
-	case g == nil || g.key != key || g.buffer == nil:
-		reason = "no open region or bound window has that key"
-	case g.domain != q.domain:
-		reason = "the key belongs to another domain"
-	case g.window != nil && g.window.kind == driver.QueuePairWindow && g.window.binder != q:
-		reason = "the window was bound by another queue pair"
-	case g.access&right == 0:
-		reason = fmt.Sprintf("the key lacks the right %q", right)
-	default:
-		start, size := span.Address(g.buffer), uint64(len(g.buffer))
-		if offset := address - start; offset <= size && uint64(length) <= size-offset {
-			return g.buffer[offset:][:length], nil
-		}
-		reason = fmt.Sprintf("that is out of bounds, as the key covers %d bytes at %#x", size, start)
-	}
-	return nil, fmt.Errorf("%w: the peer asked for %v of %d bytes at %#x with key %#x, but %s",
-		driver.StatusRemoteAccess, right, length, address, key, reason)
 }

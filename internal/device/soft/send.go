@@ -21,6 +21,7 @@ type Send struct {
 	// These are the transport's, and start as zero.
 	First, End int64 // its place in the sequence of packets or bytes
 	Started    bool
+	Done       bool
 	Err        error // the failure to report once all before it are done
 
 	id     uint64
@@ -39,7 +40,7 @@ func (q *QueuePair) Enqueue(r *driver.SendRequest) (*Send, error) {
 	s := q.Sends.Next()
 	s.id, s.Op, s.Flags, s.access = r.ID, r.Op, r.Flags, r.Access
 	s.Address, s.Key, s.Value, s.Compare, s.Immediate = r.Address, r.Key, r.Value, r.Compare, r.Immediate
-	s.First, s.End, s.Started = 0, 0, false
+	s.First, s.End, s.Started, s.Done = 0, 0, false, false
 	if r.Flags&driver.Inline != 0 {
 		s.copied = append(s.copied[:0], r.Buffer...)
 		for _, buffer := range r.More {
@@ -76,6 +77,8 @@ func (q *QueuePair) admit(r *driver.SendRequest) (rights driver.Access, err erro
 		return 0, driver.ErrQueueFull
 	case q.Type == driver.UD && r.To.(*AddressHandle).closed:
 		return 0, r.To.(*AddressHandle).check("address handle")
+	case q.Type == driver.UD && q.Attributes.MTU != 0 && r.Length > q.Attributes.MTU:
+		return 0, fmt.Errorf("%w: a datagram of %d bytes is longer than the path MTU, %d", driver.ErrLimit, r.Length, q.Attributes.MTU)
 	case r.Flags&driver.Inline != 0:
 		return 0, nil
 	case driver.Fetches(r.Op):
@@ -96,7 +99,7 @@ func (q *QueuePair) admit(r *driver.SendRequest) (rights driver.Access, err erro
 func (q *QueuePair) CompleteSend(err error) {
 	s := q.Sends.At(0)
 	if err != nil {
-		q.sendCQ.add(&driver.Completion{ID: s.id, QueuePair: q.Num, Op: s.Op, Status: statusOf(err), Err: err})
+		q.sendCQ.add(&driver.Completion{ID: s.id, QueuePair: q.Num, Op: s.Op, Status: StatusOf(err), Err: err})
 	} else if s.Flags&driver.Unsignaled == 0 {
 		q.sendCQ.add(&driver.Completion{ID: s.id, QueuePair: q.Num, Op: s.Op, Len: s.Len})
 	}
@@ -105,11 +108,12 @@ func (q *QueuePair) CompleteSend(err error) {
 	q.Sends.Advance()
 }
 
-// FlushBefore flushes the oldest n sends, whose fate is unknown because a later one failed.
-func (q *QueuePair) FlushBefore(n int, cause error) {
-	for range n {
-		q.CompleteSend(flushedBy(cause))
+// FailSend ends request i of q.Sends with err. Those before it, whose fate is unknown, are flushed.
+func (q *QueuePair) FailSend(i int, err error) {
+	for range i {
+		q.CompleteSend(flushedBy(err))
 	}
+	q.CompleteSend(err)
 }
 
 func (q *QueuePair) flushSends() {
@@ -118,7 +122,8 @@ func (q *QueuePair) flushSends() {
 	}
 }
 
-func statusOf(err error) driver.Status {
+// StatusOf returns the status that err wraps, or StatusSuccess.
+func StatusOf(err error) driver.Status {
 	status, _ := errors.AsType[driver.Status](err)
 	return status
 }

@@ -103,7 +103,7 @@ func (w *window) bind(q *QueuePair, s *Send) error {
 // InvalidateForPeer ends the binding that a send with invalidate names.
 func (q *QueuePair) InvalidateForPeer(key uint32) error {
 	if err := q.invalidate(key, true); err != nil {
-		return fmt.Errorf("%w: the peer's send asked to invalidate, but %w", driver.StatusRemoteAccess, err)
+		return q.refuse(BadKey, "the peer's send asked to invalidate, but %v", err)
 	}
 	return nil
 }

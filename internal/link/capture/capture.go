@@ -34,7 +34,7 @@ func (r *recorder) Receive(now clock.Time) []link.Datagram {
 }
 
 func (r *recorder) Sleep(until clock.Time, listen bool) {
-	r.file.flush()
+	r.file.Flush()
 	r.Link.Sleep(until, listen)
 }
 

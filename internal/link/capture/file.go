@@ -38,6 +38,7 @@ type File struct {
 	pending []byte
 	framer  framer
 	senders map[netip.AddrPort]bool
+	streams map[link.Route]bool
 	err     error // the first failure, after which nothing is written
 }
 
@@ -58,7 +59,7 @@ func Open(path string) (*File, error) {
 		f.refs++
 		return f, nil
 	}
-	f = &File{path: path, refs: 1, out: out, senders: make(map[netip.AddrPort]bool)}
+	f = &File{path: path, refs: 1, out: out, senders: make(map[netip.AddrPort]bool), streams: make(map[link.Route]bool)}
 	if err := f.start(openedBefore); err != nil {
 		out.Close()
 		return nil, fmt.Errorf("capture: %w", err)
@@ -146,7 +147,8 @@ func (f *File) record(batch []link.Datagram, way direction) {
 	}
 }
 
-func (f *File) flush() {
+// Flush writes what is buffered.
+func (f *File) Flush() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.flushLocked()

@@ -39,19 +39,31 @@ type framer struct {
 // frame returns an Ethernet frame that is valid until the next call. The route
 // is one that onWire returned.
 func (f *framer) frame(r link.Route, packet []byte) []byte {
-	src, dst := r.Src.Addr(), r.Dst.Addr()
-	var header [ib.GRHSize]byte
-	ib.GRH{Src: src, Dst: dst, TrafficClass: r.TrafficClass}.Put(&header, len(packet))
-	etherType, ip := uint16(etherTypeIPv6), header[:]
-	if src.Is4() {
-		etherType, ip = etherTypeIPv4, header[ib.GRHSize-ipv4HeaderSize:]
+	ip, addresses := f.start(r, protocolUDP, udpHeaderSize+len(packet))
+	if r.Src.Addr().Is4() {
 		f.identify(ip, r, packet)
 	}
-	b := appendMAC(appendMAC(f.buffer[:0], dst), src)
-	b = append(be.AppendUint16(b, etherType), ip...)
-	addresses := ip[len(ip)-2*src.BitLen()/8:]
-	f.buffer = appendUDP(b, r, addresses, packet)
+	f.buffer = appendUDP(f.buffer, r, addresses, packet)
 	return f.buffer
+}
+
+// start begins a frame whose IP packet carries size bytes, and returns its IP header and the addresses in that.
+func (f *framer) start(r link.Route, protocol byte, size int) (ip, addresses []byte) {
+	src, dst := r.Src.Addr(), r.Dst.Addr()
+	var header [ib.GRHSize]byte
+	ib.GRH{Src: src, Dst: dst, TrafficClass: r.TrafficClass}.Put(&header, size-udpHeaderSize)
+	b := appendMAC(appendMAC(f.buffer[:0], dst), src)
+	if src.Is4() {
+		f.buffer = append(be.AppendUint16(b, etherTypeIPv4), header[ib.GRHSize-ipv4HeaderSize:]...)
+		ip = f.buffer[len(b)+2:]
+		ip[9] = protocol
+		sealIPv4(ip)
+	} else {
+		f.buffer = append(be.AppendUint16(b, etherTypeIPv6), header[:]...)
+		ip = f.buffer[len(b)+2:]
+		ip[6] = protocol
+	}
+	return ip, ip[len(ip)-2*src.BitLen()/8:]
 }
 
 // identify gives an IPv4 header the identification and flag that packet's ICRC covers.
@@ -68,6 +80,10 @@ func (f *framer) identify(ip []byte, r link.Route, packet []byte) {
 	if !dontFragment {
 		ip[6] = 0
 	}
+	sealIPv4(ip)
+}
+
+func sealIPv4(ip []byte) {
 	be.PutUint16(ip[10:], 0)
 	be.PutUint16(ip[10:], checksum(sum(ip)))
 }

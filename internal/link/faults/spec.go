@@ -17,13 +17,16 @@ const MaxDelay = 10 * time.Second
 type Spec struct {
 	// Each rate, from 0 to 1, is one packet's chance as it leaves.
 	Loss, Reorder, Duplicate, Corrupt float64
-	// Delay is added to every packet.
+	// On a stream, Split is the chance that a read or write is cut short, and Cut
+	// that a write breaks its connection.
+	Split, Cut float64
+	// Delay is added to every packet, or to every write of a stream.
 	Delay time.Duration
 	// Seed picks the packets: the same seed picks the same ones.
 	Seed uint64
 }
 
-const example = "loss=0.01,reorder=1%,duplicate=0.01,corrupt=0.001,delay=1ms,seed=1"
+const example = "loss=0.01,reorder=1%,duplicate=0.01,corrupt=0.001,split=0.1,cut=0.0001,delay=1ms,seed=1"
 
 // Parse reads settings such as "loss=0.01,reorder=1%,delay=1ms,seed=1". Letter
 // case, spaces around words and spare commas do not matter. What is left out is 0.
@@ -72,7 +75,10 @@ type namedRate struct {
 }
 
 func (s *Spec) rates() []namedRate {
-	return []namedRate{{"loss", &s.Loss}, {"reorder", &s.Reorder}, {"duplicate", &s.Duplicate}, {"corrupt", &s.Corrupt}}
+	return []namedRate{
+		{"loss", &s.Loss}, {"reorder", &s.Reorder}, {"duplicate", &s.Duplicate}, {"corrupt", &s.Corrupt},
+		{"split", &s.Split}, {"cut", &s.Cut},
+	}
 }
 
 func parseRate(text string) (float64, error) {

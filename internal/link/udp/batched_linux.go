@@ -9,6 +9,7 @@ import (
 
 	"github.com/weft-rdma/weft/internal/clock"
 	"github.com/weft-rdma/weft/internal/link"
+	"github.com/weft-rdma/weft/internal/link/park"
 )
 
 const (
@@ -25,7 +26,8 @@ const (
 // batched moves many packets in a system call, with UDP_SEGMENT, UDP_GRO,
 // sendmmsg and recvmmsg.
 type batched struct {
-	*sleeper
+	sleeper      *park.Sleeper
+	watches      []*park.Watch // Sleep's
 	sockets      socketSet[*socket]
 	noSegmenting bool // a route has refused UDP_SEGMENT
 
@@ -46,7 +48,7 @@ type batched struct {
 
 // New returns the fastest link that this system has, with no sockets yet.
 func New() (Link, error) {
-	sleeper, err := newSleeper()
+	sleeper, err := park.New()
 	if err != nil {
 		return nil, err
 	}
@@ -106,7 +108,7 @@ func (l *batched) queue(route *link.Route, data []byte, segment int) {
 
 func (l *batched) flush() {
 	for done := 0; done < l.queued; {
-		n, errno := transfer(unix.SYS_SENDMSG, unix.SYS_SENDMMSG, l.sender.fd, l.out[done:l.queued])
+		n, errno := transfer(unix.SYS_SENDMSG, unix.SYS_SENDMMSG, l.sender.FD, l.out[done:l.queued])
 		if errno != 0 {
 			l.refused(done, errno)
 			n = 1
@@ -134,11 +136,7 @@ func (l *batched) Receive(now clock.Time) []link.Datagram {
 		s := sockets[at]
 		due := s == l.latest || now.Sub(s.lastHeard) < busyTime ||
 			l.turn%quietTurn == 0 && l.turn/quietTurn%len(sockets) == at
-		if s.ready.Load() {
-			s.ready.Store(false)
-			due = true
-		}
-		if !due {
+		if !s.Fired() && !due {
 			continue
 		}
 		if arrived := l.read(s); len(arrived) > 0 {
@@ -163,7 +161,7 @@ func (l *batched) read(s *socket) []link.Datagram {
 		l.inData[i].attach(&l.in[i], l.buffers[i])
 		l.in[i].SetControllen(int(unsafe.Sizeof(l.inData[i].control)))
 	}
-	n, _ := transfer(unix.SYS_RECVMSG, unix.SYS_RECVMMSG, s.fd, l.in[:want])
+	n, _ := transfer(unix.SYS_RECVMSG, unix.SYS_RECVMMSG, s.FD, l.in[:want])
 	for i := range n {
 		l.inData[i].describe(&l.datagrams[i], &l.in[i], s, l.buffers[i])
 	}
@@ -173,7 +171,14 @@ func (l *batched) read(s *socket) []link.Datagram {
 	return l.datagrams[:n]
 }
 
-func (l *batched) Sleep(until clock.Time, listen bool) { l.sleep(until, listen, l.sockets.all()) }
+func (l *batched) Sleep(until clock.Time, listen bool) {
+	for _, s := range l.sockets.all()[len(l.watches):] {
+		l.watches = append(l.watches, &s.Watch)
+	}
+	l.sleeper.Sleep(until, listen, l.watches)
+}
+
+func (l *batched) Wake() { l.sleeper.Wake() }
 
 func (l *batched) Deadline() clock.Time { return clock.Never }
 
@@ -197,6 +202,6 @@ func (l *batched) Close() error {
 	for _, s := range l.sockets.all() {
 		s.close()
 	}
-	l.close()
+	l.sleeper.Close()
 	return nil
 }

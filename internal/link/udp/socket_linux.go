@@ -6,12 +6,12 @@ import (
 	"net"
 	"net/netip"
 	"os"
-	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/weft-rdma/weft/internal/clock"
 	"github.com/weft-rdma/weft/internal/link"
+	"github.com/weft-rdma/weft/internal/link/park"
 )
 
 // ControlsIdentification says whether IPv4 packets leave with an identification that is known beforehand.
@@ -33,17 +33,14 @@ func setOption(fd, level, name, value int) error {
 }
 
 type socket struct {
-	fd       int
+	park.Watch
 	addr     netip.AddrPort
 	scope    uint32 // the interface of a link-local address
 	segments bool   // the kernel knows UDP_SEGMENT
 	merges   bool   // UDP_GRO is on
 
-	lastHeard clock.Time  // Receive's
-	streak    int         // Receive's: reads in a row that gave single packets
-	ready     atomic.Bool // set by Sleep, and taken by Receive
-	watched   bool        // Sleep's: the socket is in the epoll set
-	armed     bool        // Sleep's: its one-shot event has not fired
+	lastHeard clock.Time
+	streak    int // reads in a row that gave single packets
 }
 
 func openSocket(addr netip.AddrPort) (*socket, error) {
@@ -67,11 +64,11 @@ func (s *socket) open() (err error) {
 	if ip.Is4() {
 		family, local = unix.AF_INET, &unix.SockaddrInet4{Port: port, Addr: ip.As4()}
 	}
-	if s.fd, err = unix.Socket(family, unix.SOCK_DGRAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0); err != nil {
+	if s.FD, err = unix.Socket(family, unix.SOCK_DGRAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0); err != nil {
 		return os.NewSyscallError("socket", err)
 	}
 	if err = s.configure(); err == nil {
-		err = os.NewSyscallError("bind", unix.Bind(s.fd, local))
+		err = os.NewSyscallError("bind", unix.Bind(s.FD, local))
 	}
 	if err != nil {
 		s.close()
@@ -85,13 +82,13 @@ func (s *socket) configure() error {
 	if is4 {
 		level, class, receiveClass = unix.IPPROTO_IP, unix.IP_TOS, unix.IP_RECVTOS
 	}
-	s.segments = setOption(s.fd, unix.IPPROTO_UDP, unix.UDP_SEGMENT, 0) == nil
-	s.merges = setOption(s.fd, unix.IPPROTO_UDP, unix.UDP_GRO, 1) == nil
-	return errors.Join(prepare(uintptr(s.fd), is4),
-		setOption(s.fd, level, class, link.ECNCapable),
-		setOption(s.fd, level, receiveClass, 1),
-		setOption(s.fd, unix.SOL_SOCKET, unix.SO_RCVBUF, socketBuffer),
-		setOption(s.fd, unix.SOL_SOCKET, unix.SO_SNDBUF, socketBuffer))
+	s.segments = setOption(s.FD, unix.IPPROTO_UDP, unix.UDP_SEGMENT, 0) == nil
+	s.merges = setOption(s.FD, unix.IPPROTO_UDP, unix.UDP_GRO, 1) == nil
+	return errors.Join(prepare(uintptr(s.FD), is4),
+		setOption(s.FD, level, class, link.ECNCapable),
+		setOption(s.FD, level, receiveClass, 1),
+		setOption(s.FD, unix.SOL_SOCKET, unix.SO_RCVBUF, socketBuffer),
+		setOption(s.FD, unix.SOL_SOCKET, unix.SO_SNDBUF, socketBuffer))
 }
 
-func (s *socket) close() { unix.Close(s.fd) }
+func (s *socket) close() { unix.Close(s.FD) }

@@ -1,10 +1,11 @@
-package udp
+package park
 
 import (
 	"cmp"
 	"encoding/binary"
 	"fmt"
 	"os"
+	"sync/atomic"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -12,14 +13,14 @@ import (
 	"github.com/weft-rdma/weft/internal/clock"
 )
 
-// A sleeper parks a goroutine until a socket is readable, a time comes or Wake
+// A Sleeper parks a goroutine until a socket is readable, a time comes or Wake
 // is called.
 //
 // The sockets stay out of the runtime's poller, where each packet would wake a
 // thread even while another polls. They are one-shot members of an epoll set,
 // and that set is what the runtime watches. A timerfd gives the time, because
 // the runtime rounds an idle wait up to a millisecond.
-type sleeper struct {
+type Sleeper struct {
 	epoll, timer, event int
 	file                *os.File // owns epoll
 	raw                 syscall.RawConn
@@ -30,10 +31,22 @@ type sleeper struct {
 	collect func(uintptr) bool // made once, so that sleeping allocates nothing
 }
 
+// A Watch is a descriptor that can end a sleep.
+type Watch struct {
+	FD      int
+	ready   atomic.Bool
+	watched bool // it is in the epoll set
+	armed   bool // its one-shot event has not fired
+}
+
+// Fired reports whether the descriptor has ended a sleep since the last call.
+func (w *Watch) Fired() bool { return w.ready.Load() && w.ready.Swap(false) }
+
 const notASocket = -1
 
-func newSleeper() (*sleeper, error) {
-	s := new(sleeper)
+// New returns a Sleeper.
+func New() (*Sleeper, error) {
+	s := new(Sleeper)
 	var failed [3]error
 	s.epoll, failed[0] = unix.EpollCreate1(unix.EPOLL_CLOEXEC)
 	s.timer, failed[1] = unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_NONBLOCK|unix.TFD_CLOEXEC)
@@ -48,7 +61,7 @@ func newSleeper() (*sleeper, error) {
 		s.raw, err = s.file.SyscallConn()
 	}
 	if err != nil {
-		s.close()
+		s.Close()
 		return nil, fmt.Errorf("make an epoll set: %w", err)
 	}
 	s.collect = func(uintptr) bool {
@@ -58,7 +71,8 @@ func newSleeper() (*sleeper, error) {
 	return s, nil
 }
 
-func (s *sleeper) sleep(until clock.Time, listen bool, sockets []*socket) {
+// Sleep is link.Link's. The list of sockets may only grow from one call to the next.
+func (s *Sleeper) Sleep(until clock.Time, listen bool, sockets []*Watch) {
 	var spec unix.ItimerSpec
 	if until != clock.Never {
 		left := until.Sub(clock.Now())
@@ -84,7 +98,7 @@ func (s *sleeper) sleep(until clock.Time, listen bool, sockets []*socket) {
 }
 
 // arm makes every socket end the sleep, and reports whether it could.
-func (s *sleeper) arm(sockets []*socket) bool {
+func (s *Sleeper) arm(sockets []*Watch) bool {
 	for i, socket := range sockets {
 		if socket.armed {
 			continue
@@ -93,7 +107,7 @@ func (s *sleeper) arm(sockets []*socket) bool {
 		if socket.watched {
 			op = unix.EPOLL_CTL_MOD
 		}
-		if unix.EpollCtl(s.epoll, op, socket.fd, &unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLONESHOT, Fd: int32(i)}) != nil {
+		if unix.EpollCtl(s.epoll, op, socket.FD, &unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLONESHOT, Fd: int32(i)}) != nil {
 			return false
 		}
 		socket.watched, socket.armed = true, true
@@ -101,13 +115,15 @@ func (s *sleeper) arm(sockets []*socket) bool {
 	return true
 }
 
-func (s *sleeper) Wake() {
+// Wake ends the current Sleep or, if there is none, the next.
+func (s *Sleeper) Wake() {
 	var one [8]byte
 	binary.NativeEndian.PutUint64(one[:], 1)
 	_, _ = unix.Write(s.event, one[:]) // fails only after 2^64 calls
 }
 
-func (s *sleeper) close() {
+// Close releases the Sleeper, which nobody is using.
+func (s *Sleeper) Close() {
 	s.file.Close()
 	unix.Close(s.timer)
 	unix.Close(s.event)

@@ -1,0 +1,242 @@
+package iwarp
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"time"
+
+	"github.com/weft-rdma/weft/internal/clock"
+	"github.com/weft-rdma/weft/internal/device/tether"
+	"github.com/weft-rdma/weft/internal/driver"
+	"github.com/weft-rdma/weft/internal/link/capture"
+	"github.com/weft-rdma/weft/internal/link/stream"
+	"github.com/weft-rdma/weft/internal/wire/ddp"
+	"github.com/weft-rdma/weft/internal/wire/mpa"
+)
+
+const (
+	// A responder may not send before it has received (RFC 5044, 7.1.2). But an
+	// initiator without ready-to-receive may be waiting for it to, so after
+	// quietTime, when any initiator is long ready, it sends all the same.
+	quietTime = 500 * time.Millisecond
+	// partingTime is how long a connection that has ended waits for the peer to close.
+	partingTime = 5 * time.Second
+	// The least and the assumed size of a TCP segment.
+	minSegment, usualSegment = 128, 1460
+	// weftSegment is what weft peers send each other, since they need no FPDU to fit a segment.
+	weftSegment = mpa.MaxULPDU + 1
+)
+
+// A channel is one TCP connection in full operation.
+type channel struct {
+	*tether.QueuePair
+	device *device
+	socket *stream.Socket // nil once it is closed
+	tap    *capture.Stream
+	weft   bool
+
+	out sender
+	in  receiver
+
+	quiet      bool // it may not send yet
+	quietTimer clock.Timer
+	gone       bool // the peer's end is over, and needs no word
+	over       bool // the queue pair has left; what remains is to close in good order
+	overTimer  clock.Timer
+}
+
+func (s *setup) start(q *tether.QueuePair, keepAlive time.Duration) (tether.Channel, error) {
+	c := &channel{QueuePair: q, device: s.device, tap: s.tap, weft: s.theirs.Weft}
+	// Both fail only on a connection that is gone, which the first read finds out.
+	// No lingering makes the death of this process a reset, not an orderly close.
+	_ = s.socket.SetLinger(0)
+	_ = s.socket.SetKeepAliveConfig(keepAliveConfig(keepAlive, q.Patience()))
+	var err error
+	if c.socket, err = stream.Adopt(q.Poller, s.socket, c); err != nil {
+		s.tap.Close()
+		return nil, err
+	}
+	c.socket.LimitSilence(q.Patience())
+	segment := weftSegment
+	if !c.weft || s.theirs.Markers { // some adapters take no FPDU that spans segments
+		segment = min(max(cmp.Or(c.socket.SegmentSize(), usualSegment), minSegment), mpa.MaxULPDU)
+	}
+	c.out.framer = mpa.Framer{CRC: s.ours.CRC || s.theirs.CRC, Markers: s.theirs.Markers}
+	c.out.maxULPDU = mpa.Fit(segment, s.theirs.Markers)
+	c.in.graceTimer.Fire, c.overTimer.Fire, c.quietTimer.Fire = c.Resume, c.close, c.speak
+	if !s.ours.Reply {
+		return c, c.announce(&s.ours, &s.theirs)
+	}
+	c.quiet, c.in.awaited = true, s.ours.Ready
+	if !s.ours.PeerToPeer {
+		q.Timers.Set(&c.quietTimer, clock.Now().Add(quietTime))
+	}
+	return c, nil
+}
+
+func keepAliveConfig(idle, patience time.Duration) net.KeepAliveConfig {
+	const (
+		probes  = 8
+		longest = 9 * time.Hour // that Linux takes
+	)
+	return net.KeepAliveConfig{
+		Enable: idle != driver.Forever && patience < longest, Idle: min(max(idle, time.Second), longest),
+		Interval: min(max(patience/probes, time.Second), longest), Count: probes,
+	}
+}
+
+// announce ends the initiator's set-up with the ready-to-receive message that the reply chose (RFC 6581, 9.2).
+func (c *channel) announce(request, reply *mpa.Frame) (err error) {
+	switch {
+	case reply.Enhanced && reply.Reads != mpa.Unnegotiated && reply.Reads > tether.MaxReads:
+		err = c.violation(ddp.TooFewReads, "it wants %d reads under way, and the limit is %d", reply.Reads, tether.MaxReads)
+	case !request.PeerToPeer || !reply.PeerToPeer:
+	case reply.Ready&mpa.ReadyWrite != 0:
+		// Key 1, as some adapters give 0 a meaning of its own.
+		c.stageControl(ddp.Header{Opcode: ddp.Write, Key: 1}, nil)
+	case reply.Ready&mpa.ReadyRead != 0:
+		c.stageControl(ddp.Header{Opcode: ddp.ReadRequest}, ddp.Read{SinkKey: sinkKey, Key: 1}.Append(nil))
+		c.in.ownRead, c.Fetching = true, 1
+	default:
+		err = c.violation(ddp.NoMatchingReady, "it takes neither a write nor a read as ready-to-receive")
+	}
+	if err != nil {
+		c.HangUp(err)
+	}
+	return err
+}
+
+func (c *channel) speak() {
+	c.Timers.Cancel(&c.quietTimer)
+	c.quiet = false
+	c.Schedule()
+}
+
+func (c *channel) Admit(op driver.Op, flags driver.Flags) error {
+	if !c.weft && (op == driver.OpCompareSwap || op == driver.OpFetchAdd || flags&driver.WithImmediate != 0) {
+		return driver.Errorf(errors.ErrUnsupported, "this iWARP peer is not known to have atomics and immediate data (RFC 7306), and would end the connection")
+	}
+	return nil
+}
+
+// service does what the socket is ready for, and reports whether bytes moved.
+func (c *channel) service() bool {
+	if c.socket == nil {
+		return false
+	}
+	before := c.Count.BytesSent + c.Count.BytesReceived
+	switch {
+	case c.over:
+		c.part()
+	case c.out.blocked:
+		if c.Transmit(); c.over {
+			break
+		}
+		fallthrough
+	default:
+		c.receive()
+	}
+	return c.Count.BytesSent+c.Count.BytesReceived != before
+}
+
+// watch tells the poller what the channel waits for.
+func (c *channel) watch() {
+	var interest stream.Interest
+	if c.in.stalledAt == 0 {
+		interest |= stream.Readable
+	}
+	if c.out.blocked {
+		interest |= stream.Writable
+	}
+	if err := c.socket.Watch(interest); err != nil && !c.over {
+		c.FailAside(err)
+	}
+}
+
+// lose ends the connection for an error of its socket.
+func (c *channel) lose(err error) {
+	c.gone = true
+	switch midway := len(c.in.held)+c.in.left+c.in.skip > 0; {
+	case errors.Is(err, io.EOF) && !midway:
+		c.Stop(driver.ErrDisconnected)
+	case errors.Is(err, io.EOF):
+		c.Stop(fmt.Errorf("%w: the stream ended in the middle of a segment", driver.ErrAborted))
+	default:
+		c.FailAside(fmt.Errorf("%w: its process has ended, or the network has failed (%w)", driver.ErrUnreachable, err))
+	}
+}
+
+func (c *channel) HangUp(cause error) {
+	c.over = true
+	c.Timers.Cancel(&c.quietTimer)
+	c.Timers.Cancel(&c.in.graceTimer)
+	orderly := errors.Is(cause, driver.ErrClosed)
+	switch {
+	case c.gone:
+		if !errors.Is(cause, driver.ErrUnreachable) {
+			c.socket.Finish()
+		}
+		c.close()
+	case c.quiet && !orderly || c.out.broken != nil || c.revoked() != nil: // no Terminate can be sent, so reset
+		c.close()
+	default:
+		if !orderly {
+			c.stageTerminate()
+		}
+		c.out.detach(c.device)
+		c.in, c.device.closing[c] = receiver{}, struct{}{}
+		c.Timers.Set(&c.overTimer, clock.Now().Add(partingTime))
+		c.part()
+	}
+}
+
+// part sends what is left, and then reads until the peer closes. To close with
+// bytes unread would reset the connection, and could cost the peer our last ones.
+func (c *channel) part() {
+	if c.write(); c.out.broken != nil {
+		c.close()
+		return
+	}
+	if !c.out.blocked && !c.out.finished {
+		c.out.finished = true
+		c.socket.Finish()
+	}
+	c.watch()
+	if _, err := c.read(nil, c.device.input()); err != nil {
+		c.close()
+	}
+}
+
+func (c *channel) close() {
+	d := c.device
+	c.Timers.Cancel(&c.overTimer)
+	c.socket.Close()
+	c.tap.Close()
+	c.out.release(d)
+	c.socket = nil
+	if delete(d.closing, c); d.latest == c {
+		d.latest = nil
+	}
+	d.closed.Raise()
+}
+
+// shortened returns the start of buffers that the faults let one call move.
+func (c *channel) shortened(buffers [][]byte) [][]byte {
+	if c.Faults == nil {
+		return buffers
+	}
+	total := 0
+	for _, buffer := range buffers {
+		total += len(buffer)
+	}
+	short := c.device.short[:0]
+	for left := c.Faults.Shorten(total); left > 0; buffers = buffers[1:] {
+		short = append(short, buffers[0][:min(left, len(buffers[0]))])
+		left -= len(buffers[0])
+	}
+	c.device.short = short
+	return short
+}

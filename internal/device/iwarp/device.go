@@ -1,0 +1,159 @@
+// Package iwarp is the software adapter that speaks iWARP over TCP.
+package iwarp
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/weft-rdma/weft/internal/address"
+	"github.com/weft-rdma/weft/internal/clock"
+	"github.com/weft-rdma/weft/internal/device/soft"
+	"github.com/weft-rdma/weft/internal/device/tether"
+	"github.com/weft-rdma/weft/internal/driver"
+	"github.com/weft-rdma/weft/internal/link/capture"
+	"github.com/weft-rdma/weft/internal/link/stream"
+	"github.com/weft-rdma/weft/internal/progress"
+)
+
+// Name is the scheme of the device's URLs.
+const Name = "iwarp"
+
+const (
+	// maxConnData is the most that Linux's Soft-iWARP can send and receive.
+	maxConnData = 251
+
+	// While one connection has all the traffic it is read directly, and the others
+	// are looked at once in scanTurn polls. For crowdTime after another had some, at every poll.
+	scanTurn  = 16
+	crowdTime = 500 * time.Microsecond
+
+	// lingerTime is how long Close waits for peers to take what was sent.
+	lingerTime = 500 * time.Millisecond
+)
+
+// Kind opens devices on this machine's sockets.
+type Kind struct{}
+
+type device struct {
+	tether.Device
+	addr    netip.Addr // as it was opened: an address or a wildcard
+	wantCRC bool
+	capture *capture.File // or nil
+	close   func() error
+
+	latest    *channel
+	turn      int
+	crowdedAt clock.Time
+	inbox     []byte
+	spare     [][]byte // staging buffers
+	short     [][]byte // the result of shortened
+
+	closing map[*channel]struct{}
+	closed  progress.Signal
+}
+
+func (Kind) Open(addr netip.Addr, config driver.Config) (driver.Device, error) {
+	d := &device{addr: addr, wantCRC: config.CRC, closing: map[*channel]struct{}{}}
+	err := d.Init(addr, config, d.dial)
+	if err == nil && config.Capture != "" {
+		if d.capture, err = capture.Open(config.Capture); err != nil {
+			d.Poller.Close()
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	d.close = sync.OnceValue(d.shutDown)
+	d.Start(d, false)
+	return d, nil
+}
+
+func (Kind) Discover() []driver.Candidate {
+	locals, err := address.Locals()
+	if err != nil {
+		return []driver.Candidate{{Attributes: attributes(nil, nil), Err: err}}
+	}
+	var found []driver.Candidate
+	for _, local := range locals {
+		found = append(found, driver.Candidate{Interface: local.Interface, Attributes: attributes([]netip.Addr{local.Addr}, stream.FastPaths())})
+	}
+	return found
+}
+
+func attributes(addrs []netip.Addr, fastPaths []string) driver.Attributes {
+	a := tether.Limits()
+	a.Kind, a.Addrs, a.FastPaths = Name, addrs, fastPaths
+	a.Capabilities = driver.CanImmediate | driver.CanAtomics | driver.CanWindows | driver.CanSharedQueue
+	a.MaxConnectData, a.MaxAcceptData, a.MaxRejectData = maxConnData, maxConnData, maxConnData
+	a.Notes = []string{"immediate data and atomics work only with weft peers"}
+	return a
+}
+
+func (d *device) Attributes() driver.Attributes {
+	return attributes(slices.Clone(d.Addrs), d.Poller.FastPaths())
+}
+
+func (d *device) NewQueuePair(base soft.QueuePair) (driver.QueuePair, error) {
+	q, err := d.Adopt(base)
+	if err != nil {
+		return nil, err
+	}
+	return q, nil
+}
+
+var errNoDatagrams = driver.Errorf(errors.ErrUnsupported, "iWARP has no datagrams")
+
+func (d *device) Route(path driver.Path) (driver.Path, error) { return path, errNoDatagrams }
+
+func (d *device) Resolve(context.Context, netip.AddrPort, []byte) (driver.Service, error) {
+	return driver.Service{}, errNoDatagrams
+}
+
+func (d *device) Progress(now clock.Time) bool {
+	worked, completed := d.Tend(now), d.Completed
+	d.turn++
+	if fired := d.Poller.Fired(); d.latest != nil && !fired && d.turn%scanTurn != 0 && now.Sub(d.crowdedAt) > crowdTime {
+		worked = d.latest.service() || worked
+	} else {
+		for _, socket := range d.Poller.Scan() {
+			c := socket.Owner.(*channel)
+			if c != d.latest {
+				d.latest, d.crowdedAt = c, now
+			}
+			worked = c.service() || worked
+		}
+	}
+	// A program that has been given something may well reply, and then what
+	// is owed shares the reply's system call.
+	return d.Completed == completed && d.Transmit() || worked
+}
+
+func (d *device) Arm() bool { return true }
+
+func (d *device) Sleep(until clock.Time, listen bool) {
+	if d.capture != nil {
+		d.capture.Flush()
+	}
+	d.Poller.Sleep(until, listen)
+}
+
+func (d *device) Close() error { return d.close() }
+
+func (d *device) shutDown() error {
+	d.ShutDown(func() {
+		ctx, cancel := context.WithTimeout(context.Background(), lingerTime)
+		defer cancel()
+		_ = d.Block(ctx, &d.closed, func() bool { return len(d.closing) == 0 }) // the system goes on sending after that
+		for c := range d.closing {
+			c.close()
+		}
+	})
+	if d.capture == nil {
+		return nil
+	}
+	return d.capture.Close()
+}

@@ -1,0 +1,223 @@
+package iwarp
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"syscall"
+	"time"
+
+	"github.com/weft-rdma/weft/internal/clock"
+	"github.com/weft-rdma/weft/internal/driver"
+	"github.com/weft-rdma/weft/internal/wire/ddp"
+	"github.com/weft-rdma/weft/internal/wire/mpa"
+)
+
+const (
+	inboxSize = 256 << 10
+	// After a segment of bulkSize, a read stops at the next header, so that the
+	// payload behind that can go straight to its place.
+	bulkSize  = 8 << 10
+	lookahead = 3 + mpa.CRCSize + mpa.LengthSize + ddp.UntaggedSize
+	// turnBytes is about how much one connection reads before the others get their turn.
+	turnBytes = 1 << 20
+	// iWARP ends a connection whose send finds no receive. A program that is
+	// just about to post one gets graceTime.
+	graceTime = 100 * time.Millisecond
+)
+
+// A receiver is the incoming half of a channel.
+type receiver struct {
+	held    []byte // read, and not yet understood
+	vectors [2][]byte
+
+	// The segment under way.
+	header ddp.Header
+	size   int // of its ULPDU
+	left   int // payload still to come
+	skip   int // and then trailer
+	bulk   bool
+
+	msn       [ddp.Queues]uint32 // the last of each queue
+	received  int                // bytes of the send under way
+	fetched   int                // and of the read's answer
+	immediate driver.Completion  // for the next send
+	awaited   mpa.Ready          // the ready-to-receive message that is to come, if any
+	ownRead   bool               // our ready-to-receive read awaits its answer
+
+	stalledAt  clock.Time // when a message found no receive, or 0
+	graceTimer clock.Timer
+
+	fault   ddp.Fault // what to say in a Terminate, if the peer is to blame
+	culprit []byte
+}
+
+func (d *device) input() []byte {
+	if d.inbox == nil {
+		d.inbox = make([]byte, inboxSize)
+	}
+	return d.inbox
+}
+
+// read reads into direct, which may be empty, and then into buffer.
+func (c *channel) read(direct, buffer []byte) (int, error) {
+	c.in.vectors = [2][]byte{direct, buffer}
+	vectors := c.in.vectors[:]
+	if len(direct) == 0 {
+		vectors = vectors[1:]
+	}
+	vectors = c.shortened(vectors)
+	n, err := c.socket.Read(vectors)
+	c.tap.Received(vectors, n)
+	c.Count.BytesReceived += uint64(n)
+	c.in.vectors[0] = nil
+	return n, err
+}
+
+// receive reads and handles what has arrived.
+func (c *channel) receive() {
+	r := &c.in
+	for total := 0; r.stalledAt == 0 && total < turnBytes; {
+		buffer := c.device.input()
+		held := copy(buffer, r.held)
+		var direct []byte
+		if r.left > 0 {
+			if direct = c.place(); c.over {
+				return
+			}
+		}
+		if r.bulk && held < lookahead && len(direct) == r.left {
+			buffer = buffer[:lookahead]
+		}
+		n, err := c.read(direct, buffer[held:])
+		if err != nil {
+			c.lose(cmp.Or(c.out.lostBy(err), err))
+		}
+		if n == 0 {
+			return
+		}
+		placed := min(n, len(direct))
+		if placed > 0 {
+			c.placed(placed)
+		}
+		c.digest(buffer[:held+n-placed])
+		if total += n; c.over || n < len(direct)+len(buffer)-held {
+			return
+		}
+	}
+}
+
+// lostBy returns the error of an earlier write if that says more than the end
+// of the stream: the system reports a reset only once.
+func (s *sender) lostBy(read error) error {
+	if errors.Is(read, io.EOF) && !errors.Is(s.broken, syscall.EPIPE) {
+		return s.broken
+	}
+	return nil
+}
+
+// Resume tries the message again that found no receive.
+func (c *channel) Resume() {
+	if r := &c.in; r.stalledAt != 0 {
+		c.digest(r.held)
+	}
+}
+
+// digest handles as much of b as it can, and holds the rest.
+func (c *channel) digest(b []byte) {
+	r := &c.in
+	stalledAt, stalled := r.stalledAt, false
+	for len(b) > 0 && !c.over {
+		var n int
+		switch {
+		case r.left > 0:
+			if n = copy(c.place(), b); n > 0 {
+				c.placed(n)
+			}
+		case r.skip > 0:
+			n = min(r.skip, len(b))
+			r.skip -= n
+		default:
+			n, stalled = c.openSegment(b)
+		}
+		if n == 0 {
+			break
+		}
+		b, stalledAt = b[n:], 0
+	}
+	if c.over {
+		return
+	}
+	if r.held = append(r.held[:0], b...); len(b) == 0 && cap(r.held) > mpa.Room(mpa.MaxULPDU) {
+		r.held = nil
+	}
+	if stalled || r.stalledAt != 0 {
+		c.stall(stalled, stalledAt)
+	}
+}
+
+// stall stops reading while a message waits for a receive, as it has since the given time or now.
+func (c *channel) stall(stalled bool, since clock.Time) {
+	r, now := &c.in, clock.Now()
+	switch r.stalledAt = cmp.Or(since, now); {
+	case !stalled:
+		r.stalledAt = 0
+	case now.Sub(r.stalledAt) >= graceTime:
+		c.refuse(ddp.NoBuffer, fmt.Errorf("%w: a message came with no receive posted, which ends an iWARP connection: post receives first",
+			driver.StatusRNRRetryExceeded))
+		return
+	default:
+		c.Timers.Set(&r.graceTimer, r.stalledAt.Add(graceTime))
+		c.Starve()
+	}
+	c.watch()
+}
+
+// openSegment handles the start of the FPDU in b, and returns how many bytes it
+// took: none if it needs more, or if it found no receive.
+func (c *channel) openSegment(b []byte) (n int, stalled bool) {
+	r, checked := &c.in, c.out.framer.CRC
+	if len(b) <= mpa.LengthSize {
+		return 0, false
+	}
+	r.size = int(b[0])<<8 | int(b[1])
+	header := mpa.LengthSize + ddp.HeaderSize(b[mpa.LengthSize])
+	end := mpa.LengthSize + r.size
+	whole := end + mpa.TrailerSize(r.size)
+	switch {
+	case checked && len(b) < whole:
+		return 0, false
+	case checked && !mpa.Whole(b[:whole]):
+		c.Count.DropBadCRC++
+		c.reject(nil, ddp.BadCRC, "the CRC of a segment is wrong")
+		return 0, false
+	case end < header:
+		c.reject(nil, ddp.StreamFailure, "a segment of %d bytes is shorter than its header", r.size)
+		return 0, false
+	case len(b) < header:
+		return 0, false
+	}
+	if fault := r.header.Parse(b[mpa.LengthSize:header]); fault != ddp.None {
+		c.reject(b[:header], fault, "a segment's header is malformed")
+		return 0, false
+	}
+	if c.quiet {
+		c.speak()
+	}
+	if r.header.Opcode.BodySize() == 0 {
+		stalled = !c.checkSequence(b[:header]) || !c.openPayload(b[:header], end-header)
+		n, r.skip = header, whole-end
+	} else if len(b) >= whole {
+		stalled = !c.checkSequence(b[:header]) || !c.handleControl(b[:header], b[header:end])
+		n, r.bulk = whole, false
+	}
+	if stalled {
+		r.skip = 0
+		return 0, true
+	}
+	if n > 0 {
+		c.Count.PacketsReceived++
+	}
+	return n, false
+}

@@ -1,0 +1,202 @@
+package iwarp
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/weft-rdma/weft/internal/device/soft"
+	"github.com/weft-rdma/weft/internal/driver"
+	"github.com/weft-rdma/weft/internal/link/stream"
+	"github.com/weft-rdma/weft/internal/ring"
+	"github.com/weft-rdma/weft/internal/wire/ddp"
+	"github.com/weft-rdma/weft/internal/wire/mpa"
+)
+
+const (
+	stagingSize = 160 << 10
+	maxSpare    = 16
+	// Payload from inPlace bytes up is written from where it lies.
+	inPlace = 2048
+	// batchBytes is about the most that one write takes.
+	batchBytes = 1 << 20
+	// headroom is staging that segments leave for the control messages around them.
+	headroom = 1024
+)
+
+// A sender is the outgoing half of a channel. It builds a batch of FPDUs as a
+// list of pieces, which lie in the staging buffer or in the program's memory.
+type sender struct {
+	framer   mpa.Framer
+	maxULPDU int
+	msn      [ddp.Queues]uint32 // the last of each queue
+
+	staging []byte // lent by the device while there is a batch
+	loose   int    // where the part of staging starts that is in no piece yet
+	pieces  [][]byte
+	next    int // the first piece that is not written in whole
+
+	built, written int64 // bytes of the stream
+	settled        int64 // what written was when requests were last marked done
+
+	offset    int  // in the message under way
+	answering bool // that message is an answer
+	answers   ring.Queue[answer]
+	answered  int // how many of those are built
+
+	blocked  bool  // the socket is full
+	broken   error // writing has failed
+	finished bool
+}
+
+// full reports whether the batch should leave before another segment is built.
+func (s *sender) full() bool {
+	need := inPlace
+	if s.framer.CRC || s.framer.Markers {
+		need = s.maxULPDU
+	}
+	return s.built-s.written >= batchBytes || len(s.pieces) >= stream.MaxBuffers-8 || len(s.staging)+mpa.Room(need)+headroom > stagingSize
+}
+
+// begin stages the length and header of a segment with n more bytes, and returns where it starts.
+func (c *channel) begin(h *ddp.Header, n int) (start int) {
+	s, d := &c.out, c.device
+	if s.staging == nil {
+		if last := len(d.spare) - 1; last >= 0 {
+			s.staging, d.spare = d.spare[last], d.spare[:last]
+		} else {
+			s.staging = make([]byte, 0, stagingSize)
+		}
+	}
+	if !h.Opcode.Tagged() {
+		h.MSN = s.msn[h.Opcode.Queue()] + 1
+		if h.Last {
+			s.msn[h.Opcode.Queue()]++
+		}
+	}
+	size := h.Opcode.HeaderSize() + n
+	start, s.staging = len(s.staging), h.Append(append(s.staging, byte(size>>8), byte(size)))
+	c.Count.PacketsSent++
+	return start
+}
+
+func (s *sender) finish(start int) {
+	s.staging = s.framer.Finish(s.staging, start)
+	s.built += int64(len(s.staging) - start)
+}
+
+// stageControl adds a message that is only a body.
+func (c *channel) stageControl(h ddp.Header, body []byte) {
+	h.Last = true
+	start := c.begin(&h, len(body))
+	c.out.staging = append(c.out.staging, body...)
+	c.out.finish(start)
+}
+
+// stageSegment adds the next segment of a message that carries data, and reports whether it was the last.
+func (c *channel) stageSegment(h ddp.Header, data *soft.Buffers) bool {
+	s, header := &c.out, h.Opcode.HeaderSize()
+	n := min(data.Len-s.offset, c.Faults.Shorten(s.maxULPDU-header))
+	h.Offset, h.Last = h.Offset+uint64(s.offset), s.offset+n == data.Len
+	start := c.begin(&h, n)
+	if n < inPlace || s.framer.CRC || s.framer.Markers { // a CRC must be of bytes that cannot change
+		s.staging = s.staging[:len(s.staging)+n]
+		data.Gather(s.staging[len(s.staging)-n:], s.offset)
+		s.finish(start)
+	} else {
+		s.cut()
+		for done := 0; done < n; {
+			piece := data.From(s.offset + done)
+			s.pieces = append(s.pieces, piece[:min(len(piece), n-done)])
+			done += len(piece)
+		}
+		s.staging = append(s.staging, make([]byte, mpa.TrailerSize(header+n))...)
+		s.built += int64(len(s.staging) - start + n)
+	}
+	if s.offset += n; h.Last {
+		s.offset = 0
+	}
+	return h.Last
+}
+
+// cut makes a piece of what has been staged since the last.
+func (s *sender) cut() {
+	if s.loose < len(s.staging) {
+		s.pieces, s.loose = append(s.pieces, s.staging[s.loose:]), len(s.staging)
+	}
+}
+
+var errCut = errors.New("the connection was cut by a fault")
+
+// write writes as much of the batch as the socket takes.
+func (c *channel) write() {
+	s := &c.out
+	s.cut()
+	for s.blocked = false; s.next < len(s.pieces) && s.broken == nil; {
+		if c.Faults.Cuts() {
+			s.broken = errCut
+			return
+		}
+		offered := c.shortened(s.pieces[s.next:min(len(s.pieces), s.next+stream.MaxBuffers)])
+		var n int
+		n, s.broken = c.socket.Write(offered)
+		c.tap.Sent(offered, n)
+		c.Count.BytesSent += uint64(n)
+		s.written += int64(n)
+		if s.blocked = n == 0 && s.broken == nil; s.blocked {
+			return
+		}
+		s.consume(n)
+	}
+	s.release(c.device)
+}
+
+func (s *sender) consume(n int) {
+	for ; s.next < len(s.pieces) && n >= len(s.pieces[s.next]); s.next++ {
+		n -= len(s.pieces[s.next])
+	}
+	if n > 0 {
+		s.pieces[s.next] = s.pieces[s.next][n:]
+	}
+}
+
+// release drops the batch.
+func (s *sender) release(d *device) {
+	if cap(s.staging) == stagingSize && len(d.spare) < maxSpare {
+		d.spare = append(d.spare, s.staging[:0])
+	}
+	clear(s.pieces)
+	s.staging, s.loose, s.pieces, s.next = nil, 0, s.pieces[:0], 0
+}
+
+// detach copies what is left of the batch out of the program's memory.
+func (s *sender) detach(d *device) {
+	s.cut()
+	rest := slices.Concat(s.pieces[s.next:]...)
+	if s.release(d); len(rest) > 0 {
+		s.pieces = append(s.pieces, rest)
+	}
+}
+
+// revoked returns an error if the unwritten part of the batch may lie in memory that is closed.
+func (c *channel) revoked() error {
+	s := &c.out
+	if s.next == len(s.pieces) {
+		return nil
+	}
+	for i := range min(c.Cursor+1, c.Sends.Len()) {
+		if r := c.Sends.At(i); r.Started && !driver.Fetches(r.Op) && r.Op < driver.OpBind && (i == c.Cursor || r.End > s.written) {
+			if err := c.Usable(&r.Buffers); err != nil {
+				r.Err = err
+				return err
+			}
+		}
+	}
+	for i := range min(s.answered+1, s.answers.Len()) {
+		if a := s.answers.At(i); !a.atomic && (i < s.answered || s.answering) {
+			if _, err := c.source(a); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,210 @@
+package iwarp
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"time"
+
+	"github.com/weft-rdma/weft/internal/address"
+	"github.com/weft-rdma/weft/internal/device/soft"
+	"github.com/weft-rdma/weft/internal/device/tether"
+	"github.com/weft-rdma/weft/internal/driver"
+	"github.com/weft-rdma/weft/internal/link/capture"
+	"github.com/weft-rdma/weft/internal/link/stream"
+	"github.com/weft-rdma/weft/internal/wire/mpa"
+)
+
+// A setup is a connection during its exchange of MPA frames.
+type setup struct {
+	device        *device
+	socket        *net.TCPConn
+	local, remote netip.AddrPort
+	tap           *capture.Stream
+	ours, theirs  mpa.Frame
+}
+
+func (d *device) newSetup(socket *net.TCPConn, dialed bool) *setup {
+	s := &setup{device: d, socket: socket, local: addrOf(socket.LocalAddr()), remote: addrOf(socket.RemoteAddr())}
+	s.tap = d.capture.NewStream(s.local, s.remote, dialed)
+	return s
+}
+
+func addrOf(addr net.Addr) netip.AddrPort {
+	both := addr.(*net.TCPAddr).AddrPort()
+	return netip.AddrPortFrom(both.Addr().Unmap(), both.Port())
+}
+
+func (s *setup) send() error {
+	frame := s.ours.Encode()
+	n, err := s.socket.Write(frame)
+	s.tap.Sent([][]byte{frame}, n)
+	return err
+}
+
+func (s *setup) receive(reply bool) (err error) {
+	var read bytes.Buffer
+	s.theirs, err = mpa.Read(io.TeeReader(s.socket, &read), reply)
+	s.tap.Received([][]byte{read.Bytes()}, read.Len())
+	return err
+}
+
+func (s *setup) Addrs() (local, remote netip.AddrPort) { return s.local, s.remote }
+
+func (s *setup) Discard() {
+	s.socket.Close()
+	s.tap.Close()
+}
+
+// Offer returns what the peer's frame asks for. Depths that it leaves open are as high as can be.
+func (s *setup) Offer() driver.ConnConfig {
+	config := driver.ConnConfig{Data: s.theirs.Data, MaxReads: tether.MaxReads, MaxInboundReads: tether.MaxReads}
+	if s.theirs.Enhanced {
+		config.MaxReads = driver.CountOrNone(min(s.theirs.Reads, tether.MaxReads))
+		config.MaxInboundReads = driver.CountOrNone(min(s.theirs.InboundReads, tether.MaxReads))
+	}
+	return config
+}
+
+func (s *setup) terms(config driver.ConnConfig) tether.Terms {
+	return tether.Terms{
+		Local: s.local, Remote: s.remote, Config: tether.Agree(config, s.Offer()), Discard: s.Discard,
+		Start: func(q *tether.QueuePair) (tether.Channel, error) { return s.start(q, config.KeepAlive) },
+	}
+}
+
+func (d *device) dial(ctx context.Context, addr netip.AddrPort, config driver.ConnConfig) (tether.Terms, error) {
+	request := mpa.Frame{
+		Revision: 2, CRC: d.wantCRC, Weft: true, Data: config.Data, Enhanced: true, PeerToPeer: true, Ready: mpa.ReadyWrite | mpa.ReadyRead,
+		InboundReads: driver.Count(config.MaxInboundReads), Reads: driver.Count(config.MaxReads),
+	}
+	s, err := d.ask(ctx, addr, request, config.ConnectTimeout)
+	if errors.Is(err, errHungUp) { // as a peer does that has only revision 1 (RFC 6581, 10)
+		s, err = d.ask(ctx, addr, mpa.Frame{Revision: 1, CRC: d.wantCRC, Weft: true, Data: config.Data}, config.ConnectTimeout)
+	}
+	if err != nil {
+		return tether.Terms{}, err
+	}
+	return s.terms(config), nil
+}
+
+var errHungUp = driver.Errorf(driver.ErrRejected,
+	"the peer closed the connection without an answer: its listener has closed, or it is not an iWARP listener")
+
+// ask connects, sends a request, and returns once the peer has accepted it.
+func (d *device) ask(ctx context.Context, addr netip.AddrPort, request mpa.Frame, timeout time.Duration) (*setup, error) {
+	var local netip.AddrPort
+	if !d.addr.IsUnspecified() {
+		if d.addr.Is4() != addr.Addr().Is4() || d.addr.IsLoopback() && !addr.Addr().IsLoopback() {
+			return nil, driver.Errorf(driver.ErrUnreachable, "this device, on %v, cannot reach %v: open one on an address that does", d.addr, addr.Addr())
+		}
+		local = netip.AddrPortFrom(d.addr, 0)
+	}
+	socket, err := (&net.Dialer{KeepAlive: -1}).DialTCP(ctx, "tcp", local, addr)
+	switch {
+	case errors.Is(err, stream.ErrRefused):
+		return nil, soft.NoListener(addr)
+	case err != nil:
+		return nil, fmt.Errorf("%w: check the address, and that TCP port %d is open: %w", driver.ErrUnreachable, addr.Port(), address.Cause(err))
+	}
+	s := d.newSetup(socket, true)
+	s.ours = request
+	switch err = tether.Converse(ctx, socket, s.exchange); {
+	case ctx.Err() != nil:
+		err = tether.NotAccepted(timeout)
+	case errors.Is(err, mpa.ErrMalformed):
+		err = driver.Errorf(driver.ErrRejected, "the listener does not speak iWARP: its answer is %w", err)
+	case err != nil:
+		err = errHungUp
+	case s.theirs.Reject:
+		err = &driver.Rejection{Data: s.theirs.Data}
+	case s.theirs.Revision == 0 || s.theirs.Revision > request.Revision:
+		err = fmt.Errorf("%w: it answered in MPA revision %d", driver.ErrRejected, s.theirs.Revision)
+	default:
+		return s, nil
+	}
+	s.Discard()
+	return nil, err
+}
+
+func (s *setup) exchange() error {
+	if err := s.send(); err != nil {
+		return err
+	}
+	return s.receive(true)
+}
+
+func (d *device) Listen(addr netip.AddrPort, config driver.ListenConfig) (driver.Listener, error) {
+	if err := d.CheckLocal(addr.Addr()); err != nil {
+		return nil, err
+	}
+	bound := addr.Addr()
+	if address.Matches(bound, d.addr) { // a wildcard stands for no more than the device has
+		bound = d.addr
+	}
+	network := "tcp"
+	if bound.Is4() {
+		network = "tcp4"
+	}
+	sockets, err := (&net.ListenConfig{KeepAlive: -1}).Listen(context.Background(), network, netip.AddrPortFrom(bound, addr.Port()).String())
+	switch {
+	case errors.Is(err, stream.ErrInUse):
+		return nil, driver.Errorf(driver.ErrAddrInUse, "another listener has that TCP port")
+	case err != nil:
+		return nil, address.Cause(err)
+	}
+	return d.Serve(sockets, netip.AddrPortFrom(addr.Addr(), addrOf(sockets.Addr()).Port()), config.Backlog, d.greet)
+}
+
+func (d *device) greet(socket net.Conn) (tether.Offer, error) {
+	s := d.newSetup(socket.(*net.TCPConn), false)
+	err := s.receive(false)
+	// The reply is in the request's revision or, to a later one, in ours (RFC 5044, 7.1.1).
+	s.ours = mpa.Frame{Reply: true, Revision: min(s.theirs.Revision, 2), CRC: d.wantCRC || s.theirs.CRC, Weft: s.theirs.Weft, Enhanced: s.theirs.Enhanced}
+	if err == nil && s.theirs.Revision == 0 {
+		s.ours.Revision = 1
+		s.Reject(nil)
+		return nil, mpa.ErrMalformed
+	}
+	if err != nil {
+		s.Discard()
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *setup) Accept(config driver.ConnConfig) (tether.Terms, error) {
+	terms, reply := s.terms(config), &s.ours
+	reply.Data, reply.InboundReads, reply.Reads = config.Data, driver.Count(terms.Config.MaxInboundReads), driver.Count(terms.Config.MaxReads)
+	if reply.PeerToPeer = s.theirs.PeerToPeer; reply.PeerToPeer {
+		reply.Ready = cmp.Or(s.theirs.Ready&mpa.ReadyWrite, s.theirs.Ready&mpa.ReadyRead, s.theirs.Ready&mpa.ReadySend, mpa.ReadyWrite)
+	}
+	if reply.Ready == mpa.ReadyRead {
+		reply.InboundReads = max(reply.InboundReads, 1)
+	}
+	// Depths that the initiator leaves to the programs are answered in kind (RFC 6581, 9.1).
+	if s.theirs.Reads == mpa.Unnegotiated {
+		reply.InboundReads = mpa.Unnegotiated
+	}
+	if s.theirs.InboundReads == mpa.Unnegotiated {
+		reply.Reads = mpa.Unnegotiated
+	}
+	if err := s.send(); err != nil {
+		s.Discard()
+		return terms, tether.Gone(err)
+	}
+	return terms, nil
+}
+
+func (s *setup) Answer(driver.Service) error { return errNoDatagrams }
+
+func (s *setup) Reject(data []byte) {
+	s.ours.Reject, s.ours.Data = true, data
+	_ = s.send() // a dialer that has gone needs no answer
+	s.Discard()
+}

@@ -1,0 +1,189 @@
+package shm
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+
+	"github.com/weft-rdma/weft/internal/address"
+	"github.com/weft-rdma/weft/internal/device/soft"
+	"github.com/weft-rdma/weft/internal/device/tether"
+	"github.com/weft-rdma/weft/internal/driver"
+	"github.com/weft-rdma/weft/internal/link/stream"
+)
+
+// A visit is a socket during its handshake, with the memory of its pipe if it has one.
+type visit struct {
+	device          *device
+	socket          net.Conn
+	memory          []byte
+	request, answer letter
+}
+
+func (v *visit) Discard() {
+	v.socket.Close()
+	if v.memory != nil {
+		unmap(v.memory)
+	}
+}
+
+// call makes a request at a place, and returns once that has been accepted.
+func (d *device) call(ctx context.Context, at place, request letter) (*visit, error) {
+	socket, err := d.meeting.dial(ctx, at)
+	if errors.Is(err, stream.ErrRefused) {
+		return nil, soft.NoListener(request.To)
+	}
+	if err != nil {
+		return nil, address.Cause(err)
+	}
+	v := &visit{device: d, socket: socket, request: request}
+	var local error
+	switch err = tether.Converse(ctx, socket, func() error {
+		_ = request.send(socket) // if it fails, so does the wait for an answer
+		if at.space != spaceResolve {
+			var done func()
+			if v.memory, done, local = d.meeting.give(socket); local != nil {
+				return local
+			}
+			defer done()
+		}
+		return v.answer.receive(socket)
+	}); {
+	case local != nil || ctx.Err() != nil:
+		err = cmp.Or(local, ctx.Err())
+	case errors.Is(err, errNotWeft):
+		err = driver.Errorf(driver.ErrRejected, "%w", err)
+	case err != nil:
+		err = driver.Errorf(driver.ErrRejected, "the listener closed without an answer: it has ended, is another user's, or is not weft's shm device")
+	case v.answer.Rejected:
+		err = &driver.Rejection{Data: v.answer.Data}
+	default:
+		return v, nil
+	}
+	v.Discard()
+	return nil, err
+}
+
+// addressed returns request with the addresses of a call to addr.
+func (d *device) addressed(request letter, addr netip.AddrPort) (letter, error) {
+	request.From = netip.AddrPortFrom(d.Addrs[0].WithZone(""), address.RandomPort())
+	request.To = netip.AddrPortFrom(addr.Addr().WithZone(""), addr.Port())
+	return request, d.checkHost(addr.Addr())
+}
+
+func (d *device) dial(ctx context.Context, addr netip.AddrPort, config driver.ConnConfig) (tether.Terms, error) {
+	request, err := d.addressed(letterOf(config), addr)
+	if err != nil {
+		return tether.Terms{}, err
+	}
+	v, err := d.call(ctx, place{spaceConnect, addr.Port()}, request)
+	if err != nil && ctx.Err() != nil {
+		err = tether.NotAccepted(config.ConnectTimeout)
+	}
+	if err != nil {
+		return tether.Terms{}, err
+	}
+	return v.terms(config, true), nil
+}
+
+func (v *visit) terms(ours driver.ConnConfig, dialed bool) tether.Terms {
+	terms, theirs := tether.Terms{Local: v.request.To, Remote: v.request.From, Discard: v.Discard}, v.request.config()
+	if dialed {
+		terms.Local, terms.Remote, theirs = terms.Remote, terms.Local, v.answer.config()
+	} else {
+		ours.Timeout, ours.Retries = theirs.Timeout, theirs.Retries
+	}
+	terms.Config = tether.Agree(ours, theirs)
+	terms.Config.RNRRetries = theirs.RNRRetries // each end's count is for the other's sends
+	terms.Start = func(q *tether.QueuePair) (_ tether.Channel, err error) {
+		c := &channel{QueuePair: q, rnrRetries: ours.RNRRetries, peerRNRDelay: theirs.RNRDelay}
+		c.watchdog.Fire, c.rnrTimer.Fire = c.bark, c.giveUpOnReceive
+		c.pipe, err = v.device.newPipe(v.memory, v.socket, dialed, c)
+		return c, err
+	}
+	return terms
+}
+
+func (d *device) Resolve(ctx context.Context, addr netip.AddrPort, data []byte) (driver.Service, error) {
+	addr = address.Dialable(addr)
+	request, err := d.addressed(letter{Data: data}, addr)
+	if err != nil {
+		return driver.Service{}, err
+	}
+	ctx, cancel := d.Bound(ctx, driver.DefaultConnectTimeout)
+	defer cancel()
+	v, err := d.call(ctx, place{spaceResolve, addr.Port()}, request)
+	if err != nil {
+		return driver.Service{}, cmp.Or(context.Cause(ctx), err)
+	}
+	v.Discard()
+	return driver.Service{Addr: addr.Addr(), QueuePair: v.answer.QueuePair, QKey: v.answer.QKey, Data: v.answer.Data}, nil
+}
+
+// portTries bounds the search for a free port.
+const portTries = 200
+
+func (d *device) Listen(addr netip.AddrPort, config driver.ListenConfig) (driver.Listener, error) {
+	if err := d.CheckLocal(addr.Addr()); err != nil {
+		return nil, err
+	}
+	at := place{space: spaceConnect}
+	if config.Datagram {
+		at.space = spaceResolve
+	}
+	for tries := 1; ; tries++ {
+		at.number = cmp.Or(addr.Port(), address.RandomPort())
+		switch sockets, err := d.meeting.listen(at); {
+		case err == nil:
+			return d.Serve(sockets, netip.AddrPortFrom(addr.Addr(), at.number), config.Backlog, func(socket net.Conn) (tether.Offer, error) {
+				v, err := d.greet(socket, !config.Datagram)
+				if err != nil {
+					return nil, err
+				}
+				return v, nil
+			})
+		case addr.Port() == 0 && tries < portTries:
+		case errors.Is(err, stream.ErrInUse):
+			return nil, driver.Errorf(driver.ErrAddrInUse, "another listener has that port")
+		default:
+			return nil, fmt.Errorf("take the port: %w", address.Cause(err))
+		}
+	}
+}
+
+func (d *device) greet(socket net.Conn, withPipe bool) (*visit, error) {
+	v := &visit{device: d, socket: socket}
+	err := v.request.receive(socket)
+	if err == nil && withPipe {
+		v.memory, err = d.meeting.take(socket)
+	}
+	return v, err
+}
+
+func (v *visit) Addrs() (local, remote netip.AddrPort) { return v.request.To, v.request.From }
+
+func (v *visit) Offer() driver.ConnConfig { return v.request.config() }
+
+func (v *visit) Accept(config driver.ConnConfig) (tether.Terms, error) {
+	v.answer = letterOf(config)
+	if err := v.answer.send(v.socket); err != nil {
+		v.Discard()
+		return tether.Terms{}, tether.Gone(err)
+	}
+	return v.terms(config, false), nil
+}
+
+func (v *visit) Answer(service driver.Service) error {
+	v.part(letter{QueuePair: service.QueuePair, QKey: service.QKey, Data: service.Data})
+	return nil
+}
+
+func (v *visit) Reject(data []byte) { v.part(letter{Rejected: true, Data: data}) }
+
+func (v *visit) part(answer letter) {
+	_ = answer.send(v.socket) // a dialer that has gone needs no answer
+	v.Discard()
+}

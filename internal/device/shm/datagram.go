@@ -1,0 +1,238 @@
+package shm
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"net/netip"
+	"time"
+
+	"github.com/weft-rdma/weft/internal/clock"
+	"github.com/weft-rdma/weft/internal/device/soft"
+	"github.com/weft-rdma/weft/internal/device/tether"
+	"github.com/weft-rdma/weft/internal/driver"
+	"github.com/weft-rdma/weft/internal/wire/ib"
+)
+
+// A device's UD queue pairs have their numbers in one block, and it listens at
+// that block's place. A sender makes a pipe there when it first needs one.
+const (
+	blockSize = 1 << 12
+	blocks    = tether.FirstNumber / blockSize
+
+	// stallTime is how long datagrams wait for a pipe, or for room in it, before they are dropped.
+	stallTime = time.Second
+	// A datagram's payload starts with the two addresses of its path.
+	pathSize = 32
+)
+
+func (d *device) datagramNumber() (uint32, error) {
+	if d.block == 0 {
+		if err := d.claimBlock(); err != nil {
+			return 0, err
+		}
+	}
+	for range blockSize {
+		d.lastUD = (d.lastUD + 1) % blockSize
+		if number := uint32(d.block)*blockSize + d.lastUD; d.QueuePair(number) == nil {
+			return number, nil
+		}
+	}
+	return 0, fmt.Errorf("%w: the device has %d UD queue pairs open", driver.ErrLimit, blockSize)
+}
+
+func (d *device) claimBlock() (err error) {
+	for _, i := range rand.Perm(blocks - 1) {
+		var sockets net.Listener
+		if sockets, err = d.meeting.listen(place{spaceDatagram, uint16(1 + i)}); err == nil {
+			d.block, d.lastUD = uint16(1+i), rand.Uint32()
+			_, err = d.ServeLocked(sockets, netip.AddrPort{}, 0, d.admitSender)
+			return err
+		}
+	}
+	return fmt.Errorf("%w: no block of queue-pair numbers could be taken: %w", driver.ErrLimit, err)
+}
+
+// An inlet is a pipe by which another device sends datagrams.
+type inlet struct{ pipe *pipe }
+
+func (d *device) admitSender(socket net.Conn) (tether.Offer, error) {
+	v, err := d.greet(socket, true)
+	if err != nil {
+		return nil, err
+	}
+	d.Lock()
+	defer d.Unlock()
+	if d.Closed || v.answer.send(socket) != nil {
+		v.Discard()
+		return nil, nil
+	}
+	in := new(inlet)
+	in.pipe, err = d.newPipe(v.memory, socket, false, in)
+	return nil, err
+}
+
+func (in *inlet) lose(error) { in.pipe.close() }
+
+func (in *inlet) service() (worked bool) {
+	p := in.pipe
+	var r record
+	for written := p.written(requests); ; worked = true {
+		payload, ok := p.peek(requests, written, &r)
+		if ok && (r.kind != kindDatagram || r.size < pathSize || r.size > pathSize+datagramMTU) {
+			p.corrupt(errBadRecord)
+		}
+		if !ok || p.closed {
+			p.publish()
+			return worked
+		}
+		p.device.deliver(&r, payload)
+		p.consume(requests, &r)
+	}
+}
+
+func (d *device) deliver(r *record, payload []byte) {
+	from := ib.GRH{Src: netip.AddrFrom16([16]byte(payload)).Unmap(), Dst: netip.AddrFrom16([16]byte(payload[16:])).Unmap(), TrafficClass: uint8(r.start)}
+	switch q := d.QueuePair(uint32(r.address >> 32)); {
+	case from.Src.Is4() != from.Dst.Is4():
+		d.Count.DropMalformed++
+	case q == nil || q.Type != driver.UD:
+		d.Count.DropUnknownQueuePair++
+	case q.Channel == nil:
+		d.Count.DropWrongState++
+	case r.key != q.Attributes.QKey:
+		d.Count.DropWrongQKey++
+	default:
+		r.flags &^= flagInvalidate
+		done, data := r.completion(driver.OpRecv), payload[pathSize:]
+		done.SourceQP = uint32(r.address)
+		if err := q.ReceiveDatagram(from, ib.SendOnly.In(ib.UD).PacketSize(len(data)), data, &done); err != nil {
+			q.FailAside(err)
+		}
+	}
+}
+
+// An outlet is a pipe to the device that has a block.
+type outlet struct {
+	device  *device
+	block   uint16
+	pipe    *pipe // nil while it is being made
+	waiting map[*postbox]struct{}
+	timer   clock.Timer
+	stalled bool // datagrams that find no room are dropped
+}
+
+func (d *device) outletTo(block uint16) *outlet {
+	out := d.datagrams[block]
+	if out != nil {
+		return out
+	}
+	out = &outlet{device: d, block: block, waiting: map[*postbox]struct{}{}}
+	out.timer.Fire, d.datagrams[block] = out.giveUp, out
+	d.Go(func(ctx context.Context) {
+		ctx, cancel := context.WithTimeout(ctx, stallTime)
+		defer cancel()
+		v, err := d.call(ctx, place{spaceDatagram, block}, letter{})
+		d.Lock()
+		defer d.Unlock()
+		switch {
+		case err == nil && d.Closed:
+			v.Discard()
+		case err == nil:
+			out.pipe, err = d.newPipe(v.memory, v.socket, true, out)
+		}
+		if err != nil {
+			out.lose(err)
+		} else {
+			out.release()
+		}
+	})
+	return out
+}
+
+// release gives those that wait their turn.
+func (out *outlet) release() {
+	out.device.Timers.Cancel(&out.timer)
+	for box := range out.waiting {
+		delete(out.waiting, box)
+		box.Schedule()
+	}
+}
+
+func (out *outlet) giveUp() {
+	out.stalled = true
+	out.release()
+}
+
+func (out *outlet) service() bool {
+	if !out.pipe.reclaim(requests) {
+		return false
+	}
+	out.stalled = false
+	out.release()
+	return true
+}
+
+// lose drops the datagrams that wait. Later ones try for a new pipe.
+func (out *outlet) lose(error) {
+	if out.pipe != nil {
+		out.pipe.close()
+	}
+	out.pipe, out.stalled = nil, true
+	for box := range out.waiting {
+		box.Transmit()
+	}
+	out.release()
+	delete(out.device.datagrams, out.block)
+}
+
+// A postbox is the channel of a UD queue pair.
+type postbox struct {
+	*tether.QueuePair
+	device *device
+}
+
+func (d *device) newPostbox(q *tether.QueuePair, a *driver.QueuePairAttributes) (tether.Channel, error) {
+	a.MTU = cmp.Or(a.MTU, datagramMTU)
+	return &postbox{q, d}, nil
+}
+
+func (*postbox) Admit(driver.Op, driver.Flags) error { return nil }
+func (*postbox) Resume()                             {}
+func (*postbox) HangUp(error)                        {}
+
+func (b *postbox) Transmit() {
+	for s := b.Next(); s != nil && b.send(s); s = b.Next() {
+		s.Started, s.Done = true, true
+		b.Cursor++
+	}
+	b.Retire()
+}
+
+// send sends s or drops it, unless it must wait.
+func (b *postbox) send(s *soft.Send) bool {
+	if s.DestQP < blockSize || s.DestQP >= tether.FirstNumber {
+		return true
+	}
+	out, path := b.device.outletTo(uint16(s.DestQP/blockSize)), s.To.Path
+	if out.pipe != nil {
+		r := record{
+			kind: kindDatagram, flags: recordFlags(s), size: uint32(pathSize + s.Len), start: uint32(path.TrafficClass),
+			key: b.QKeyOf(s), immediate: s.Immediate, address: uint64(s.DestQP)<<32 | uint64(b.Num),
+		}
+		out.pipe.warmUp()
+		if payload, ok := out.pipe.put(requests, &r); ok {
+			*(*[16]byte)(payload), *(*[16]byte)(payload[16:]) = path.Local.As16(), path.Remote.As16()
+			s.Gather(payload[pathSize:], 0)
+			out.pipe.publish()
+			return true
+		}
+	}
+	if !out.stalled {
+		out.waiting[b] = struct{}{}
+		b.Timers.Set(&out.timer, clock.Now().Add(stallTime))
+	}
+	return out.stalled
+}

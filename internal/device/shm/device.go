@@ -1,0 +1,209 @@
+// Package shm is the device that joins one user's processes on one machine
+// through shared memory. docs/wire.md specifies what they share.
+//
+// A connection is a pipe: rings in memory that both ends map, and a socket. The
+// socket carries the handshake, wakes an end that sleeps, and closes when an end dies.
+package shm
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/weft-rdma/weft/internal/address"
+	"github.com/weft-rdma/weft/internal/clock"
+	"github.com/weft-rdma/weft/internal/device/soft"
+	"github.com/weft-rdma/weft/internal/device/tether"
+	"github.com/weft-rdma/weft/internal/driver"
+)
+
+// Name is the scheme of the device's URLs.
+const Name = "shm"
+
+const (
+	maxConnData = 256
+	datagramMTU = 4096
+
+	// Each poll looks at the pipes that are warm. While there are more than
+	// fewPipes, one that has been idle for coolTime is left to its bell.
+	fewPipes = 8
+	coolTime = 200 * time.Microsecond
+	// scanTime is how often a poller listens for bells.
+	scanTime = 25 * time.Microsecond
+)
+
+// Kind opens devices.
+type Kind struct {
+	// Named makes processes meet as they do on systems other than Linux: by a
+	// loopback port and the name of their memory.
+	Named bool
+}
+
+type device struct {
+	tether.Device
+	meeting meeting
+	direct  bool // it shares regions, and maps those of its peers
+	close   func() error
+
+	pipes     map[*pipe]struct{}
+	warm      []*pipe
+	unarmed   bool // some pipe's bell is off
+	scannedAt clock.Time
+
+	block     uint16 // of its UD queue pairs' numbers, or 0
+	lastUD    uint32
+	datagrams map[uint16]*outlet // by the block that they lead to
+}
+
+func (k Kind) Open(addr netip.Addr, config driver.Config) (driver.Device, error) {
+	if config.Capture != "" {
+		return nil, driver.Errorf(errors.ErrUnsupported, "shared memory has no packets to capture: use roce or iwarp")
+	}
+	d := &device{meeting: namedMeeting{}, pipes: map[*pipe]struct{}{}, datagrams: map[uint16]*outlet{}}
+	if !k.Named {
+		d.meeting, d.direct = systemMeeting, canShareRegions && !config.Portable
+	}
+	if err := d.Init(addr, config, d.dial); err != nil {
+		return nil, err
+	}
+	if d.direct {
+		d.Share = shareRegion
+	}
+	d.close = sync.OnceValue(d.shutDown)
+	d.Start(d, false)
+	return d, nil
+}
+
+func (Kind) Discover() []driver.Candidate {
+	loopback := netip.AddrFrom4([4]byte{127, 0, 0, 1})
+	found := driver.Candidate{Attributes: attributes([]netip.Addr{loopback}, canShareRegions)}
+	locals, err := address.Select(loopback)
+	if found.Err = err; err == nil {
+		found.Interface = locals[0].Interface
+	}
+	return []driver.Candidate{found}
+}
+
+func attributes(addrs []netip.Addr, direct bool) driver.Attributes {
+	a := tether.Limits()
+	a.Kind, a.Addrs, a.MTU = Name, addrs, datagramMTU
+	a.Capabilities = driver.CanUD | driver.CanImmediate | driver.CanAtomics | driver.CanWindows |
+		driver.CanSharedQueue | driver.CanRetryRNR | driver.CanConfirm
+	a.MaxConnectData, a.MaxAcceptData, a.MaxRejectData = maxConnData, maxConnData, maxConnData
+	a.MaxResolveData, a.MaxAnswerData = maxConnData, maxConnData
+	a.Notes = []string{"joins one user's processes on this machine, whose addresses all share one set of ports"}
+	if direct {
+		a.FastPaths = []string{"mapped-regions"}
+	}
+	return a
+}
+
+func (d *device) Attributes() driver.Attributes { return attributes(slices.Clone(d.Addrs), d.direct) }
+
+func (d *device) Route(path driver.Path) (driver.Path, error) {
+	if !path.Local.IsValid() {
+		path.Local = d.Addrs[max(0, slices.IndexFunc(d.Addrs, func(a netip.Addr) bool { return a.Is4() == path.Remote.Is4() }))]
+	}
+	switch {
+	case !path.Remote.IsValid() || path.Remote.IsUnspecified() || path.Remote.IsMulticast():
+		return path, fmt.Errorf("%w: Remote must be the IP address of one peer, not %v", driver.ErrInvalid, path.Remote)
+	case path.Local.Is4() != path.Remote.Is4():
+		return path, fmt.Errorf("%w: %v and %v are of different IP versions", driver.ErrInvalid, path.Local, path.Remote)
+	}
+	return path, cmp.Or(d.CheckLocal(path.Local), d.checkHost(path.Remote))
+}
+
+// checkHost returns an error unless addr is this machine's.
+func (d *device) checkHost(addr netip.Addr) error {
+	if addr.IsLoopback() || slices.Contains(d.Addrs, addr) {
+		return nil
+	}
+	if _, err := address.Select(addr); err != nil {
+		return driver.Errorf(driver.ErrUnreachable, "shared memory reaches only this machine, and %w", err)
+	}
+	return nil
+}
+
+func (d *device) NewQueuePair(base soft.QueuePair) (_ driver.QueuePair, err error) {
+	if base.Type == driver.UD {
+		if base.Num, err = d.datagramNumber(); err != nil {
+			return nil, err
+		}
+	}
+	q, err := d.Adopt(base)
+	if err != nil {
+		return nil, err
+	}
+	if q.Type == driver.UD {
+		q.Datagrams = d.newPostbox
+	}
+	return q, nil
+}
+
+func (d *device) Progress(now clock.Time) bool {
+	worked := d.Tend(now)
+	if fired := d.Poller.Fired(); fired || now.Sub(d.scannedAt) > scanTime {
+		d.scannedAt = now
+		for _, socket := range d.Poller.Scan() {
+			socket.Owner.(*pipe).answerBell(now)
+			worked = true
+		}
+	}
+	for i := len(d.warm) - 1; i >= 0; i-- {
+		switch p := d.warm[i]; {
+		case p.serve():
+			p.busyAt, worked = now, true
+		case p.closed || len(d.warm) > fewPipes && now.Sub(p.busyAt) > coolTime:
+			worked = !d.cool(i) || worked
+		}
+	}
+	return d.Transmit() || worked
+}
+
+// cool leaves warm pipe i to its bell, unless there turns out to be work for it.
+func (d *device) cool(i int) bool {
+	p := d.warm[i]
+	if !p.closed {
+		if p.own.bell.Store(1); p.serve() {
+			return false
+		}
+	}
+	last := len(d.warm) - 1
+	d.warm[i], d.warm[last] = d.warm[last], nil
+	p.warm, d.warm = false, d.warm[:last]
+	return true
+}
+
+func (d *device) Arm() bool {
+	for len(d.warm) > 0 {
+		if !d.cool(len(d.warm) - 1) {
+			return false
+		}
+	}
+	d.unarmed = false
+	return true
+}
+
+func (d *device) Deadline() clock.Time {
+	if d.unarmed {
+		return 0
+	}
+	return d.Device.Deadline()
+}
+
+func (d *device) Sleep(until clock.Time, listen bool) { d.Poller.Sleep(until, listen) }
+
+func (d *device) Close() error { return d.close() }
+
+func (d *device) shutDown() error {
+	d.ShutDown(func() {
+		for p := range d.pipes {
+			p.close()
+		}
+	})
+	return nil
+}

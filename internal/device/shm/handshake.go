@@ -1,0 +1,86 @@
+package shm
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/netip"
+	"time"
+
+	"github.com/weft-rdma/weft/internal/device/tether"
+	"github.com/weft-rdma/weft/internal/driver"
+)
+
+// Each side of a handshake sends the magic, a 16-bit length and a letter in JSON.
+// A dialer that wants a pipe then gives the memory.
+const (
+	magic     = "weft shm 1\n"
+	maxLetter = 4096
+)
+
+var errNotWeft = errors.New("the peer does not speak the handshake of weft's shm device")
+
+// A letter is a request, or the answer to one.
+type letter struct {
+	From netip.AddrPort `json:"from,omitzero"`
+	To   netip.AddrPort `json:"to,omitzero"`
+	Data []byte         `json:"data,omitzero"`
+
+	Reads        int           `json:"reads,omitzero"`
+	InboundReads int           `json:"inbound_reads,omitzero"`
+	Timeout      time.Duration `json:"timeout,omitzero"`
+	Retries      int           `json:"retries,omitzero"`
+	RNRRetries   int           `json:"rnr_retries,omitzero"`
+	RNRDelay     time.Duration `json:"rnr_delay,omitzero"`
+
+	Rejected  bool   `json:"rejected,omitzero"`
+	QueuePair uint32 `json:"queue_pair,omitzero"`
+	QKey      uint32 `json:"qkey,omitzero"`
+}
+
+func letterOf(c driver.ConnConfig) letter {
+	return letter{
+		Data: c.Data, Reads: driver.Count(c.MaxReads), InboundReads: driver.Count(c.MaxInboundReads), Timeout: c.Timeout,
+		Retries: driver.Count(c.Retries), RNRRetries: driver.Count(c.RNRRetries), RNRDelay: c.RNRDelay,
+	}
+}
+
+func (l *letter) config() driver.ConnConfig {
+	count := func(n, limit int) int { return driver.CountOrNone(min(driver.Count(n), limit)) }
+	return driver.ConnConfig{
+		Data: l.Data, MaxReads: count(l.Reads, tether.MaxReads), MaxInboundReads: count(l.InboundReads, tether.MaxReads),
+		Timeout: max(l.Timeout, time.Microsecond), Retries: count(l.Retries, 7), RNRRetries: count(l.RNRRetries, 7), RNRDelay: l.RNRDelay,
+	}
+}
+
+func (l *letter) send(to io.Writer) error {
+	text, err := json.Marshal(l)
+	if err == nil {
+		_, err = to.Write(append(binary.BigEndian.AppendUint16([]byte(magic), uint16(len(text))), text...))
+	}
+	return err
+}
+
+func (l *letter) receive(from io.Reader) error {
+	var header [len(magic) + 2]byte
+	if _, err := io.ReadFull(from, header[:]); err != nil {
+		return err
+	}
+	size := binary.BigEndian.Uint16(header[len(magic):])
+	if string(header[:len(magic)]) != magic || size > maxLetter {
+		return errNotWeft
+	}
+	text := make([]byte, size)
+	if _, err := io.ReadFull(from, text); err != nil {
+		return err
+	}
+	if err := json.Unmarshal(text, l); err != nil {
+		return fmt.Errorf("%w: %w", errNotWeft, err)
+	}
+	if len(l.Data) > maxConnData || l.From.Addr().Zone()+l.To.Addr().Zone() != "" {
+		return errNotWeft
+	}
+	return nil
+}

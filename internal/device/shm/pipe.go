@@ -1,0 +1,161 @@
+package shm
+
+import (
+	"fmt"
+	"net"
+	"unsafe"
+
+	"github.com/weft-rdma/weft/internal/clock"
+	"github.com/weft-rdma/weft/internal/driver"
+	"github.com/weft-rdma/weft/internal/link/stream"
+)
+
+// A user is what the records of a pipe are for.
+type user interface {
+	// service handles what the peer has published, and reports whether there was any.
+	service() bool
+	// lose says that the peer is gone, or has broken the rules. It must close the pipe.
+	lose(err error)
+}
+
+// A pipe is this process's end of the memory and the socket that it shares with another.
+type pipe struct {
+	device    *device
+	user      user
+	memory    []byte
+	socket    *stream.Socket
+	own, peer *controls
+	out       [2]writer
+	in        [2]reader
+	told      [2][2]uint64 // what own.written and own.consumed hold
+	chime     [1][]byte
+
+	warm, closed bool
+	busyAt       clock.Time
+}
+
+// newPipe takes over memory and socket, also if it fails.
+func (d *device) newPipe(memory []byte, socket net.Conn, dialed bool, u user) (*pipe, error) {
+	p := &pipe{device: d, user: u, memory: memory, chime: [1][]byte{make([]byte, 1, 64)}}
+	var err error
+	if p.socket, err = stream.Adopt(d.Poller, socket, p); err != nil {
+		unmap(memory)
+		return nil, err
+	}
+	ends, side := (*[2]controls)(unsafe.Pointer(&memory[0])), 1
+	if dialed {
+		side = 0
+	}
+	p.own, p.peer = &ends[side], &ends[1-side]
+	for i := range 2 {
+		p.out[i] = writer{memory[controlsSize+(2*side+i)*ringSize:][:ringSize], firstPosition, firstPosition}
+		p.in[i] = reader{memory[controlsSize+(2*(1-side)+i)*ringSize:][:ringSize], firstPosition}
+	}
+	d.pipes[p], d.unarmed = struct{}{}, true
+	p.warmUp()
+	return p, nil
+}
+
+func (p *pipe) warmUp() {
+	if !p.warm {
+		p.warm, p.busyAt, p.device.warm = true, p.device.scannedAt, append(p.device.warm, p)
+	}
+}
+
+func (p *pipe) serve() bool { return !p.closed && p.user.service() }
+
+// written returns how far the peer has filled a ring.
+func (p *pipe) written(ring int) uint64 { return p.peer.written[ring].Load() + firstPosition }
+
+// reclaim learns how far the peer has emptied a ring, and reports whether that is news.
+func (p *pipe) reclaim(ring int) bool {
+	news, err := p.out[ring].update(p.peer.consumed[ring].Load() + firstPosition)
+	if err != nil {
+		p.corrupt(err)
+	}
+	return news
+}
+
+// peek is reader.peek, which ends the pipe on an error.
+func (p *pipe) peek(ring int, written uint64, r *record) ([]byte, bool) {
+	if p.closed {
+		return nil, false
+	}
+	payload, err := p.in[ring].peek(written, r)
+	if err != nil {
+		p.corrupt(err)
+	}
+	return payload, err == nil && r.kind != 0
+}
+
+func (p *pipe) consume(ring int, r *record) {
+	p.in[ring].advance(r)
+	p.device.Count.PacketsReceived++
+	p.device.Count.BytesReceived += uint64(recordSize) + uint64(r.size)
+}
+
+func (p *pipe) put(ring int, r *record) ([]byte, bool) {
+	payload, ok := p.out[ring].put(r)
+	if ok {
+		p.device.Count.PacketsSent++
+		p.device.Count.BytesSent += uint64(recordSize) + uint64(r.size)
+	}
+	return payload, ok
+}
+
+func (p *pipe) corrupt(err error) {
+	p.device.Count.DropMalformed++
+	p.user.lose(fmt.Errorf("%w: the peer has damaged the memory that it shares: %w", driver.StatusBadResponse, err))
+}
+
+// publish tells the peer what has been written and consumed, and rings its bell if it asks for that.
+func (p *pipe) publish() {
+	if p.closed {
+		return
+	}
+	news := false
+	for ring := range 2 {
+		if at := p.out[ring].position - firstPosition; at != p.told[0][ring] {
+			p.own.written[ring].Store(at)
+			p.told[0][ring], news = at, true
+		}
+		if at := p.in[ring].position - firstPosition; at != p.told[1][ring] {
+			p.own.consumed[ring].Store(at)
+			p.told[1][ring], news = at, true
+		}
+	}
+	if news && p.peer.bell.Load() != 0 && p.peer.bell.Swap(0) != 0 {
+		p.chime[0] = p.chime[0][:1]
+		_, _ = p.socket.Write(p.chime[:]) // a socket that is full or closed has woken the peer already
+	}
+}
+
+// answerBell handles a socket that is ready.
+func (p *pipe) answerBell(now clock.Time) {
+	if p.closed {
+		return
+	}
+	p.warmUp()
+	p.busyAt, p.device.unarmed, p.chime[0] = now, true, p.chime[0][:cap(p.chime[0])]
+	if _, err := p.socket.Read(p.chime[:]); err == nil {
+		return
+	}
+	for range pipeSize / recordSize { // first take what it left, which is all that there can be
+		if !p.serve() {
+			break
+		}
+	}
+	if !p.closed {
+		p.user.lose(fmt.Errorf("%w: its process has ended", driver.ErrUnreachable))
+	}
+}
+
+func (p *pipe) close() {
+	if !p.closed {
+		p.closed = true
+		p.socket.Close()
+		unmap(p.memory)
+		p.memory, p.own, p.peer, p.out, p.in = nil, nil, nil, [2]writer{}, [2]reader{}
+		delete(p.device.pipes, p)
+	}
+}

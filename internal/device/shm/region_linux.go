@@ -1,0 +1,112 @@
+package shm
+
+import (
+	"crypto/rand"
+	"fmt"
+	"os"
+	"runtime"
+	"strings"
+	"sync/atomic"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/weft-rdma/weft/internal/device/soft"
+	"github.com/weft-rdma/weft/internal/driver"
+	"github.com/weft-rdma/weft/internal/span"
+)
+
+const (
+	canShareRegions = true
+	// maxShared is how many regions a process shares at once, each by a file
+	// descriptor. Any more go through the rings.
+	maxShared = 512
+)
+
+var sharedRegions atomic.Int32
+
+type sharedRegion struct {
+	memory []byte // the gate's page, and the region
+	deed   deed
+}
+
+// shareRegion makes the memory of a region that peers may map, or returns nil.
+//
+// It maps a file over a block of the Go heap, and a finalizer puts ordinary
+// memory back. So the collector decides how long the memory lasts, and a slice
+// that is kept after Close never faults.
+func shareRegion(size int, access driver.Access) ([]byte, soft.Shared) {
+	if size < minSharedSize || access&(driver.RemoteRead|driver.RemoteWrite) == 0 || sharedRegions.Load() >= maxShared {
+		return nil, nil
+	}
+	page := os.Getpagesize()
+	total := page + (size+page-1)/page*page
+	r := &sharedRegion{deed: deed{length: uint64(size), process: int32(os.Getpid())}}
+	_, _ = rand.Read(r.deed.token[:]) // it cannot fail
+	fd, err := newFile(fileName(r.deed.token), total)
+	if err != nil {
+		return nil, nil
+	}
+	block := make([]byte, total+page)
+	offset := int(-span.Address(block) & uint64(page-1))
+	if r.memory = block[offset:][:total]; !overlay(r.memory, fd, unix.MAP_SHARED) {
+		unix.Close(fd)
+		return nil, nil
+	}
+	runtime.SetFinalizer(&block[0], func(first *byte) {
+		if memory := unsafe.Slice(first, total+page)[offset:][:total]; !overlay(memory, -1, unix.MAP_PRIVATE|unix.MAP_ANON) {
+			unrecoverable = append(unrecoverable, memory)
+		}
+	})
+	sharedRegions.Add(1)
+	r.deed.fd = int32(fd)
+	gateOf(r.memory).open.Store(1)
+	return r.memory[page:][:size:size], r
+}
+
+// unrecoverable keeps from the heap what is still shared. Only finalizers touch it, and they run one at a time.
+var unrecoverable [][]byte
+
+func overlay(memory []byte, fd, flags int) bool {
+	_, err := unix.MmapPtr(fd, 0, unsafe.Pointer(&memory[0]), uintptr(len(memory)), unix.PROT_READ|unix.PROT_WRITE, flags|unix.MAP_FIXED)
+	return err == nil
+}
+
+func (r *sharedRegion) Revoke() {
+	gateOf(r.memory).shut()
+	unix.Close(int(r.deed.fd))
+	sharedRegions.Add(-1)
+	r.memory = nil
+}
+
+func deedOf(shared soft.Shared) (address uint64, d deed) {
+	r := shared.(*sharedRegion)
+	return span.Address(r.memory[os.Getpagesize():]), r.deed
+}
+
+// mapRegion maps a peer's region, or returns nil. The system refuses if this
+// process may not look into the peer's, or cannot see it.
+func mapRegion(d *deed) (memory, data []byte) {
+	path := fmt.Sprintf("/proc/%d/fd/%d", d.process, d.fd)
+	// The descriptor may have been reused: before it is opened, and while it is.
+	isRegion := func(link string) bool {
+		target, _ := os.Readlink(link)
+		return strings.HasPrefix(target, "/memfd:"+fileName(d.token))
+	}
+	if !isRegion(path) || d.length > 1<<46 {
+		return nil, nil
+	}
+	fd, err := unix.Open(path, unix.O_RDWR|unix.O_CLOEXEC|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
+	if err != nil {
+		return nil, nil
+	}
+	defer unix.Close(fd)
+	if !isRegion(fmt.Sprintf("/proc/self/fd/%d", fd)) {
+		return nil, nil
+	}
+	page := os.Getpagesize()
+	if memory, err = mapSealed(fd, page+int(d.length)); err != nil {
+		return nil, nil
+	}
+	return memory, memory[page:]
+}

@@ -1,0 +1,189 @@
+package shm
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/weft-rdma/weft/internal/clock"
+	"github.com/weft-rdma/weft/internal/device/soft"
+	"github.com/weft-rdma/weft/internal/driver"
+)
+
+// takeRequests carries out the peer's requests, in order, and reports whether it got anywhere.
+func (c *channel) takeRequests() (worked bool) {
+	p := c.pipe
+	var r record
+	for written := p.written(requests); written != p.in[requests].position; worked = true {
+		payload, ok := p.peek(requests, written, &r)
+		if !ok {
+			break
+		}
+		answered := c.answered
+		done, err := c.execute(&r, payload)
+		if err != nil {
+			c.refuse(soft.PeerStatus(err), err)
+		}
+		if !done || p.closed {
+			return worked || c.answered != answered
+		}
+		if p.consume(requests, &r); r.size >= maxChunk/2 {
+			p.publish()
+		}
+	}
+	return worked
+}
+
+// execute carries out one record. It is not done while it waits for a receive, or for room to answer.
+func (c *channel) execute(r *record, payload []byte) (done bool, err error) {
+	whole := r.start <= r.length && r.size <= r.length-r.start && r.length <= 1<<31
+	switch {
+	case r.kind == kindSend && whole && int(r.start) == c.received:
+		return c.executeSend(r, payload)
+	case r.kind == kindWrite && whole && c.received == 0:
+		return c.executeWrite(r, payload)
+	case r.kind == kindRead && whole || (r.kind == kindFetchAdd || r.kind == kindCompareSwap) && r.size == 16:
+		if c.Attributes.MaxInboundReads == driver.None {
+			return false, c.TooManyReads()
+		}
+		if c.pipe.reclaim(responses); c.pipe.closed {
+			return false, nil
+		}
+		if r.kind == kindRead {
+			return c.executeRead(r)
+		}
+		return c.executeAtomic(r, payload)
+	}
+	c.pipe.corrupt(errBadRecord)
+	return false, nil
+}
+
+func (c *channel) executeSend(r *record, payload []byte) (bool, error) {
+	recv, err := c.RoomFor(int(r.length), true)
+	if recv == nil {
+		if err == nil {
+			c.starve()
+		}
+		return false, err
+	}
+	if r.last() && r.flags&flagInvalidate != 0 {
+		if err := c.InvalidateForPeer(r.key); err != nil {
+			c.FailRecv(err)
+			return false, err
+		}
+	}
+	recv.Scatter(payload, c.received)
+	if c.received += len(payload); r.last() {
+		c.received = 0
+		done := r.completion(driver.OpRecv)
+		c.CompleteRecv(&done)
+	}
+	return true, nil
+}
+
+func (r *record) completion(op driver.Op) driver.Completion {
+	c := driver.Completion{Op: op, Len: int(r.length)}
+	if r.flags&flagSolicited != 0 {
+		c.Flags = driver.Solicited
+	}
+	switch {
+	case r.flags&flagImmediate != 0:
+		c.Flags, c.Immediate = c.Flags|driver.WithImmediate, r.immediate
+	case r.flags&flagInvalidate != 0 && op == driver.OpRecv:
+		c.Flags, c.Immediate = c.Flags|driver.WithInvalidate, r.key
+	}
+	return c
+}
+
+func (c *channel) executeWrite(r *record, payload []byte) (bool, error) {
+	memory, err := c.Reach(r.key, r.address, int(r.length), driver.RemoteWrite)
+	if err != nil {
+		return false, err
+	}
+	notifies := r.last() && r.flags&flagImmediate != 0
+	if notifies && c.Receiving() == nil {
+		c.Count.DropNoReceive++
+		c.starve()
+		return false, nil
+	}
+	copy(memory[r.start:], payload)
+	if notifies {
+		done := r.completion(driver.OpRecvWrite)
+		c.CompleteRecv(&done)
+	}
+	if r.start == 0 {
+		c.lend(r)
+	}
+	return true, nil
+}
+
+func (c *channel) executeRead(r *record) (bool, error) {
+	memory, err := c.Reach(r.key, r.address, int(r.length), driver.RemoteRead)
+	if err != nil {
+		return false, err
+	}
+	if c.answered == 0 {
+		c.lend(r)
+	}
+	for budget := turnBytes; budget > 0; budget -= maxChunk {
+		rest := memory[c.answered:]
+		room, ok := c.pipe.put(responses, &record{kind: kindData, size: uint32(c.Faults.Shorten(min(len(rest), maxChunk)))})
+		if !ok {
+			break
+		}
+		if c.answered += copy(room, rest); c.answered == len(memory) {
+			c.answered = 0
+			return true, nil
+		}
+		c.pipe.publish()
+	}
+	return false, nil
+}
+
+func (c *channel) executeAtomic(r *record, payload []byte) (bool, error) {
+	out := c.pipe.out[responses]
+	room, ok := c.pipe.put(responses, &record{kind: kindOriginal, size: 8})
+	if !ok {
+		return false, nil
+	}
+	change := soft.Add(native.Uint64(payload))
+	if r.kind == kindCompareSwap {
+		change = soft.Swap(native.Uint64(payload[8:]), change.Value)
+	}
+	original, err := c.Atomic(r.key, r.address, change)
+	if err != nil {
+		c.pipe.out[responses] = out // there is no answer after all
+		return false, err
+	}
+	native.PutUint64(room, original)
+	return true, nil
+}
+
+// starve stops taking requests until a receive is posted, or the peer's retries would have run out.
+func (c *channel) starve() {
+	c.starvedAt = clock.Now()
+	c.Count.RNRsSent++
+	c.pipe.own.starved.Store(1)
+	c.Starve()
+	if c.rnrRetries != driver.UnlimitedRNRRetries {
+		c.Timers.Set(&c.rnrTimer, c.starvedAt.Add(time.Duration(driver.Count(c.rnrRetries))*min(c.Attributes.RNRDelay, time.Second)))
+	}
+}
+
+func (c *channel) Resume() {
+	switch {
+	case c.starvedAt == 0:
+	case c.Receiving() == nil:
+		c.Starve()
+	default:
+		c.starvedAt = 0
+		c.pipe.own.starved.Store(0)
+		c.Timers.Cancel(&c.rnrTimer)
+		c.pipe.warmUp()
+	}
+}
+
+func (c *channel) giveUpOnReceive() {
+	if c.Resume(); c.starvedAt != 0 {
+		c.refuse(driver.StatusRNRRetryExceeded, fmt.Errorf("%w: a message waited in vain for a receive to be posted", driver.StatusRNRRetryExceeded))
+	}
+}

@@ -1,0 +1,17 @@
+//go:build !linux
+
+package shm
+
+import (
+	"github.com/weft-rdma/weft/internal/device/soft"
+	"github.com/weft-rdma/weft/internal/driver"
+)
+
+var systemMeeting meeting = namedMeeting{}
+
+// Here no memory can be both shared and the collector's, so all goes through the rings.
+const canShareRegions = false
+
+func shareRegion(int, driver.Access) ([]byte, soft.Shared) { return nil, nil }
+func deedOf(soft.Shared) (address uint64, d deed)          { return 0, d }
+func mapRegion(*deed) (memory, data []byte)                { return nil, nil }

@@ -1,0 +1,82 @@
+package soft
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+
+	"github.com/weft-rdma/weft/internal/driver"
+	"github.com/weft-rdma/weft/internal/progress"
+)
+
+// Errors that every connection manager has.
+var (
+	ErrConnClosed     = driver.Errorf(driver.ErrClosed, "the connection was closed at this end")
+	ErrListenerClosed = driver.Errorf(driver.ErrClosed, "the listener is closed")
+	ErrAnswered       = fmt.Errorf("%w: the request has been answered already", driver.ErrState)
+	ErrUnanswered     = fmt.Errorf("%w: the request was not answered in time, and has been rejected", driver.ErrState)
+)
+
+// NoListener is the error of a dial to a port on which nobody listens.
+func NoListener(addr netip.AddrPort) error {
+	return fmt.Errorf("%w on port %d of %v: start the listener first, on that address or a wildcard",
+		driver.ErrNoListener, addr.Port(), addr.Addr())
+}
+
+// A Conn is what a program sees of a connection. A transport adds Close.
+type Conn struct {
+	Local, Remote netip.AddrPort
+	Data          []byte // the peer's
+	Made          bool
+
+	core    *Core
+	changed progress.Signal
+	ctx     context.Context
+	cancel  context.CancelCauseFunc
+}
+
+// Init readies c.
+func (c *Conn) Init(core *Core) {
+	c.core = core
+	c.ctx, c.cancel = context.WithCancelCause(context.Background())
+}
+
+// Establish notes that the connection is made.
+func (c *Conn) Establish() {
+	c.Made = true
+	c.changed.Raise()
+}
+
+// End notes that the connection is over. Only the first cause counts.
+func (c *Conn) End(cause error) {
+	c.cancel(cause)
+	c.changed.Raise()
+}
+
+func (c *Conn) Context() context.Context { return c.ctx }
+
+func (c *Conn) Addrs() (local, remote netip.AddrPort) {
+	c.core.Lock()
+	defer c.core.Unlock()
+	return c.Local, c.Remote
+}
+
+func (c *Conn) PeerData() []byte {
+	c.core.Lock()
+	defer c.core.Unlock()
+	return c.Data
+}
+
+func (c *Conn) Wait(ctx context.Context) error {
+	c.core.Lock()
+	defer c.core.Unlock()
+	return c.AwaitMade(ctx)
+}
+
+// AwaitMade is Wait with the lock held.
+func (c *Conn) AwaitMade(ctx context.Context) error {
+	if err := c.core.Await(ctx, &c.changed, func() bool { return c.Made || c.ctx.Err() != nil }); err != nil || c.Made {
+		return err
+	}
+	return context.Cause(c.ctx)
+}

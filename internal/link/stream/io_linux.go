@@ -1,0 +1,51 @@
+package stream
+
+import (
+	"math"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+func (h handle) read(buffers [][]byte) (int, error) {
+	return h.transfer(unix.SYS_RECVFROM, unix.SYS_RECVMSG, buffers)
+}
+
+func (h handle) write(buffers [][]byte) (int, error) {
+	return h.transfer(unix.SYS_SENDTO, unix.SYS_SENDMSG, buffers)
+}
+
+// transfer makes the call for one buffer or for many. It is raw because it cannot block.
+func (h handle) transfer(one, many uintptr, buffers [][]byte) (int, error) {
+	if len(buffers) > 1 {
+		return h.transferMany(many, buffers)
+	}
+	n, _, errno := unix.RawSyscall6(one, uintptr(h.fd), uintptr(unsafe.Pointer(unsafe.SliceData(buffers[0]))),
+		uintptr(len(buffers[0])), unix.MSG_NOSIGNAL, 0, 0)
+	if errno != 0 {
+		return 0, errno
+	}
+	return int(n), nil
+}
+
+func (h handle) transferMany(call uintptr, buffers [][]byte) (int, error) {
+	var vectors [MaxBuffers]unix.Iovec
+	for i, buffer := range buffers {
+		vectors[i].Base = unsafe.SliceData(buffer)
+		vectors[i].SetLen(len(buffer))
+	}
+	message := unix.Msghdr{Iov: &vectors[0]}
+	message.SetIovlen(len(buffers))
+	n, _, errno := unix.RawSyscall(call, uintptr(h.fd), uintptr(unsafe.Pointer(&message)), unix.MSG_NOSIGNAL)
+	if errno != 0 {
+		return 0, errno
+	}
+	return int(n), nil
+}
+
+// LimitSilence bounds how long written bytes may go unacknowledged.
+func (s *Socket) LimitSilence(d time.Duration) {
+	// On failure the system's own limit holds.
+	_ = unix.SetsockoptInt(s.fd, unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(min(d.Milliseconds()+1, math.MaxInt32)))
+}

@@ -1,0 +1,18 @@
+//go:build unix && !linux
+
+package stream
+
+import (
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+func (h handle) read(buffers [][]byte) (int, error)  { return unix.Readv(h.fd, buffers) }
+func (h handle) write(buffers [][]byte) (int, error) { return unix.Writev(h.fd, buffers) }
+
+// LimitSilence would bound how long written bytes may go unacknowledged. This system's own limit holds.
+func (*Socket) LimitSilence(time.Duration) {}
+
+// New returns the fastest poller that this system has.
+func New() (Poller, error) { return NewPortable() }

@@ -1,0 +1,84 @@
+//go:build unix
+
+package stream
+
+import (
+	"errors"
+	"io"
+	"net"
+	"os"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// Errors of sockets that differ between systems.
+const (
+	ErrRefused = syscall.ECONNREFUSED
+	ErrInUse   = syscall.EADDRINUSE
+)
+
+type handle struct{ fd int }
+
+// detach takes conn's socket out of the runtime's poller, where each arrival
+// would wake a thread. The copy of the descriptor does not block either.
+func detach(conn net.Conn) (h handle, err error) {
+	defer conn.Close()
+	raw, err := conn.(syscall.Conn).SyscallConn()
+	if err != nil {
+		return h, err
+	}
+	var failure error
+	err = raw.Control(func(fd uintptr) { h.fd, failure = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) })
+	return h, errors.Join(err, os.NewSyscallError("dup", failure))
+}
+
+// Read fills buffers, which are not all empty, with what has arrived. It returns
+// 0 and nil if nothing has, and io.EOF at the end of the stream.
+func (s *Socket) Read(buffers [][]byte) (int, error) {
+	n, err := s.read(buffers[:min(len(buffers), MaxBuffers)])
+	if n == 0 && err == nil {
+		return 0, io.EOF
+	}
+	return settle(n, err)
+}
+
+// Write writes as much of buffers as there is room for.
+func (s *Socket) Write(buffers [][]byte) (int, error) {
+	return settle(s.write(buffers[:min(len(buffers), MaxBuffers)]))
+}
+
+func settle(n int, err error) (int, error) {
+	switch err { //nolint:errorlint // These are bare numbers, on the hottest path.
+	case nil:
+		return n, nil
+	case unix.EAGAIN, unix.EINTR:
+		return 0, nil
+	}
+	return 0, err
+}
+
+// Finish ends the stream after what has been written, and undoes a SetLinger(0).
+func (s *Socket) Finish() {
+	// Either fails only on a connection that is gone already.
+	_ = unix.SetsockoptLinger(s.fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{})
+	_ = unix.Shutdown(s.fd, unix.SHUT_WR)
+}
+
+// SegmentSize returns the payload of a TCP segment, or 0 if the system does not tell.
+func (s *Socket) SegmentSize() int {
+	size, _ := unix.GetsockoptInt(s.fd, unix.IPPROTO_TCP, unix.TCP_MAXSEG)
+	return max(size, 0)
+}
+
+func (h handle) close() { unix.Close(h.fd) }
+
+type pollEntry = unix.PollFd
+
+func (h handle) entry(interest Interest) pollEntry {
+	return pollEntry{Fd: int32(h.fd), Events: [...]int16{0, unix.POLLIN, unix.POLLOUT, unix.POLLIN | unix.POLLOUT}[interest]}
+}
+
+func poll(entries []pollEntry, milliseconds int) {
+	_, _ = unix.Poll(entries, milliseconds) // on failure none is marked
+}

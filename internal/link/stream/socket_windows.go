@@ -1,0 +1,133 @@
+package stream
+
+import (
+	"errors"
+	"io"
+	"math"
+	"net"
+	"os"
+	"syscall"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/windows"
+)
+
+// Errors of sockets that differ between systems.
+const (
+	ErrRefused = windows.WSAECONNREFUSED
+	ErrInUse   = windows.WSAEADDRINUSE
+)
+
+// A handle leaves its socket with package net, which sees nothing of calls that are not overlapped.
+type handle struct {
+	socket windows.Handle
+	conn   net.Conn
+	*scratch
+}
+
+// scratch holds arguments that would escape, and so allocate.
+type scratch struct {
+	vectors      []windows.WSABuf
+	moved, flags uint32
+}
+
+var (
+	winsock     = windows.NewLazySystemDLL("ws2_32.dll")
+	ioctlsocket = winsock.NewProc("ioctlsocket")
+	wsaPoll     = winsock.NewProc("WSAPoll")
+)
+
+func detach(conn net.Conn) (h handle, err error) {
+	const fionbio = 0x8004667E
+	h.conn, h.scratch = conn, new(scratch)
+	raw, err := conn.(syscall.Conn).SyscallConn()
+	if err == nil {
+		err = raw.Control(func(fd uintptr) { h.socket = windows.Handle(fd) })
+	}
+	if on := uint32(1); err == nil {
+		if result, _, failure := ioctlsocket.Call(uintptr(h.socket), fionbio, uintptr(unsafe.Pointer(&on))); int32(result) != 0 {
+			err = os.NewSyscallError("ioctlsocket", failure)
+		}
+	}
+	if err != nil {
+		conn.Close()
+	}
+	return h, err
+}
+
+func (s *scratch) fill(buffers [][]byte) (*windows.WSABuf, uint32) {
+	s.vectors, s.moved, s.flags = s.vectors[:0], 0, 0
+	for _, buffer := range buffers[:min(len(buffers), MaxBuffers)] {
+		s.vectors = append(s.vectors, windows.WSABuf{Len: uint32(len(buffer)), Buf: unsafe.SliceData(buffer)})
+	}
+	return &s.vectors[0], uint32(len(s.vectors))
+}
+
+func (s *scratch) settle(err error) (int, error) {
+	clear(s.vectors)
+	switch {
+	case err == nil:
+		return int(s.moved), nil
+	case errors.Is(err, windows.WSAEWOULDBLOCK):
+		return 0, nil
+	}
+	return 0, err
+}
+
+// Read fills buffers, which are not all empty, with what has arrived. It returns
+// 0 and nil if nothing has, and io.EOF at the end of the stream.
+func (s *Socket) Read(buffers [][]byte) (int, error) {
+	vectors, count := s.fill(buffers)
+	err := windows.WSARecv(s.socket, vectors, count, &s.moved, &s.flags, nil, nil)
+	if err == nil && s.moved == 0 {
+		err = io.EOF
+	}
+	return s.settle(err)
+}
+
+// Write writes as much of buffers as there is room for.
+func (s *Socket) Write(buffers [][]byte) (int, error) {
+	vectors, count := s.fill(buffers)
+	return s.settle(windows.WSASend(s.socket, vectors, count, &s.moved, 0, nil, nil))
+}
+
+// Finish ends the stream after what has been written, and undoes a SetLinger(0).
+func (s *Socket) Finish() {
+	// Either fails only on a connection that is gone already.
+	_ = windows.SetsockoptLinger(s.socket, windows.SOL_SOCKET, windows.SO_LINGER, &windows.Linger{})
+	_ = windows.Shutdown(s.socket, windows.SHUT_WR)
+}
+
+// SegmentSize returns the payload of a TCP segment, or 0 if the system does not tell.
+func (s *Socket) SegmentSize() int {
+	size, _ := windows.GetsockoptInt(s.socket, windows.IPPROTO_TCP, windows.TCP_MAXSEG)
+	return max(size, 0)
+}
+
+// LimitSilence bounds how long written bytes may go unacknowledged.
+func (s *Socket) LimitSilence(d time.Duration) {
+	// On failure the system's own limit holds.
+	_ = windows.SetsockoptInt(s.socket, windows.IPPROTO_TCP, windows.TCP_MAXRT, int(min(d/time.Second+1, math.MaxInt32)))
+}
+
+func (h handle) close() { h.conn.Close() }
+
+// pollEntry is WSAPOLLFD.
+type pollEntry struct {
+	socket          windows.Handle
+	Events, Revents int16
+}
+
+func (h handle) entry(interest Interest) pollEntry {
+	const readNormal, writeNormal = 0x100, 0x10
+	return pollEntry{socket: h.socket, Events: [...]int16{0, readNormal, writeNormal, readNormal | writeNormal}[interest]}
+}
+
+func poll(entries []pollEntry, milliseconds int) {
+	// On failure none is marked.
+	_, _, _ = syscall.SyscallN(wsaPoll.Addr(), uintptr(unsafe.Pointer(&entries[0])), uintptr(len(entries)), uintptr(milliseconds))
+}
+
+// New returns the fastest poller that this system has.
+func New() (Poller, error) { return NewPortable() }
