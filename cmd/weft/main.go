@@ -30,8 +30,13 @@ func run() int {
 		Short:         "RDMA for every machine",
 		SilenceErrors: true,
 		SilenceUsage:  true,
+		RunE: func(root *cobra.Command, _ []string) error {
+			fmt.Fprintln(root.ErrOrStderr(), root.UsageString())
+			return usagef("missing command: try 'weft demo'")
+		},
 	}
-	root.AddCommand(pingCommand(), benchCommand())
+	cobra.EnableCommandSorting = false
+	root.AddCommand(demoCommand(), infoCommand(), pingCommand(), sendCommand(), recvCommand(), benchCommand())
 	started := false // cobra checks flags and arguments before it runs anything
 	root.PersistentPreRun = func(*cobra.Command, []string) { started = true }
 

@@ -1,0 +1,125 @@
+package main
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/netip"
+	"slices"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/spf13/cobra"
+
+	"github.com/weft-rdma/weft/internal/units"
+	"github.com/weft-rdma/weft/verbs"
+)
+
+func infoCommand() *cobra.Command {
+	var asJSON bool
+	command := &cobra.Command{
+		Use:   "info [--json]",
+		Short: "List this machine's devices and what they can do",
+		Args:  operands(),
+		RunE: func(command *cobra.Command, _ []string) error {
+			if asJSON {
+				return printInfoJSON(command.OutOrStdout(), verbs.Discover())
+			}
+			return printInfo(command.OutOrStdout(), verbs.Discover())
+		},
+	}
+	command.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+	return command
+}
+
+type deviceJSON struct {
+	URL       string `json:"url"`
+	Interface string `json:"interface"`
+	Usable    bool   `json:"usable"`
+	Error     string `json:"error"`
+	verbs.Attributes
+	Capabilities []string `json:"capabilities"`
+}
+
+func printInfoJSON(out io.Writer, found []verbs.Candidate) error {
+	devices := []deviceJSON{}
+	for _, c := range found {
+		d := deviceJSON{
+			URL: c.URL, Interface: c.Interface, Usable: c.Err == nil,
+			Attributes: c.Attributes, Capabilities: capabilityNames(c.Attributes.Capabilities),
+		}
+		if c.Err != nil {
+			d.Error = c.Err.Error()
+		}
+		// An empty list must not be null.
+		d.Addrs = append([]netip.Addr{}, d.Addrs...)
+		d.FastPaths, d.Notes = append([]string{}, d.FastPaths...), append([]string{}, d.Notes...)
+		devices = append(devices, d)
+	}
+	encoder := json.NewEncoder(out)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(map[string]any{"devices": devices})
+}
+
+func capabilityNames(set verbs.Capabilities) []string {
+	names := []string{}
+	for bit := verbs.Capabilities(1); bit != 0; bit <<= 1 {
+		if set&bit != 0 {
+			names = append(names, bit.String())
+		}
+	}
+	return names
+}
+
+// printInfo gives each address one line, under what it has in common with others.
+func printInfo(out io.Writer, found []verbs.Candidate) error {
+	if len(found) == 0 {
+		fmt.Fprintln(out, "no devices: no network interface is up and has an address")
+	}
+	var headings []string
+	groups := map[string][]verbs.Candidate{}
+	for _, c := range found {
+		heading := describeKind(c.Attributes)
+		if groups[heading] == nil {
+			headings = append(headings, heading)
+		}
+		groups[heading] = append(groups[heading], c)
+	}
+	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	for i, heading := range headings {
+		if i > 0 {
+			fmt.Fprintln(table)
+		}
+		fmt.Fprintln(table, heading)
+		printAddresses(table, groups[heading])
+	}
+	return table.Flush()
+}
+
+func describeKind(a verbs.Attributes) string {
+	var b strings.Builder
+	fmt.Fprintf(&b, "%s\n  capabilities\t%v\n", a.Kind, a.Capabilities)
+	fmt.Fprintf(&b, "  a request\t%s in %d buffers, %d bytes inline\n", units.FormatSize(a.MaxMessage), a.MaxBuffers, a.MaxInline)
+	fmt.Fprintf(&b, "  a queue\t%d requests, %d reads under way, %d completions\n", a.MaxDepth, a.MaxReads, a.MaxCompletions)
+	fmt.Fprintf(&b, "  a device\t%d queue pairs, %d regions\n", a.MaxQueuePairs, a.MaxRegions)
+	fmt.Fprintf(&b, "  private data\t%d bytes to connect, %d to accept, %d to reject\n", a.MaxConnectData, a.MaxAcceptData, a.MaxRejectData)
+	return b.String()
+}
+
+func printAddresses(table io.Writer, group []verbs.Candidate) {
+	fmt.Fprintln(table, "  URL\tINTERFACE\tMTU\tFAST PATHS")
+	var notes []string
+	for _, c := range group {
+		state := cmp.Or(strings.Join(c.Attributes.FastPaths, ", "), "none")
+		if c.Err != nil {
+			state = "unusable: " + c.Err.Error()
+		}
+		fmt.Fprintf(table, "  %s\t%s\t%d\t%s\n", c.URL, cmp.Or(c.Interface, "-"), c.Attributes.MTU, state)
+		notes = append(notes, c.Attributes.Notes...)
+	}
+	slices.Sort(notes)
+	for _, note := range slices.Compact(notes) {
+		fmt.Fprintln(table, "  note:", note)
+	}
+}
