@@ -20,7 +20,9 @@ var acts = []func(*stage){
 // Opcodes and syndromes are written as the specification's numbers, so that
 // nothing here depends on weft's own tables.
 const (
-	short     = 101 // one packet, with three bytes of padding
+	// short is one packet, with three bytes of padding. Wireshark 4.0 takes any
+	// RC send of up to 12 bytes for malformed RPC-over-RDMA, whoever sent it.
+	short     = 101
 	long      = 2*mtu + short
 	immediate = 0x01020304
 	ack       = 0x1F
@@ -36,8 +38,8 @@ func reth(to verbs.Remote, length int) fields {
 	return fields{"reth.va": to.Addr, "reth.r_key": to.Key, "reth.dmalen": length}
 }
 
-func aeth(syndrome, messages int) fields {
-	return fields{"aeth.syndrome": syndrome, "aeth.msn": messages}
+func acked(messages int) fields {
+	return fields{"aeth.syndrome": ack, "aeth.msn": messages}
 }
 
 var padded = fields{"bth.padcnt": 3}
@@ -74,7 +76,7 @@ func message(s *stage, kind verbs.Type, first int, r verbs.SendRequest) {
 	s.want(a, b, packet(first+2+twin, 2), tail, padded)
 	s.want(a, b, packet(first+4+twin, 3), shortHead, tail, padded)
 	if kind == verbs.RC {
-		s.want(b, a, packet(0x11, 3), aeth(ack, 2))
+		s.want(b, a, packet(0x11, 3), acked(2))
 	}
 }
 
@@ -105,14 +107,14 @@ func fetches(s *stage) {
 	}
 	target := fields{"reth.va": remote.Addr, "reth.r_key": remote.Key}
 	s.want(a, b, packet(0x0C, 0), reth(remote, long))
-	s.want(b, a, packet(0x0D, 0), aeth(ack, 1))
+	s.want(b, a, packet(0x0D, 0), acked(1))
 	s.want(b, a, packet(0x0E, 1), fields{".data.len": mtu})
-	s.want(b, a, packet(0x0F, 2), aeth(ack, 1), padded)
-	s.want(b, a, packet(0x10, 3), aeth(ack, 2), padded)
+	s.want(b, a, packet(0x0F, 2), acked(1), padded)
+	s.want(b, a, packet(0x10, 3), acked(2), padded)
 	s.want(a, b, packet(0x13, 4), target, fields{"atomiceth.cmpdt": original, "atomiceth.swapdt": 1000})
-	s.want(b, a, packet(0x12, 4), aeth(ack, 3), fields{"atomicacketh.origremdt": original})
+	s.want(b, a, packet(0x12, 4), acked(3), fields{"atomicacketh.origremdt": original})
 	s.want(a, b, packet(0x14, 5), target, fields{"atomiceth.swapdt": 7})
-	s.want(b, a, packet(0x12, 5), aeth(ack, 4), fields{"atomicacketh.origremdt": 1000})
+	s.want(b, a, packet(0x12, 5), acked(4), fields{"atomicacketh.origremdt": 1000})
 }
 
 func datagrams(s *stage) {
