@@ -58,7 +58,7 @@ func (p *Port) sort(d *link.Datagram, now clock.Time) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	settled := now >= h.settledAt
-	if len(h.members) == 0 && settled {
+	if len(h.members) == 0 && settled || len(d.Data) == 0 {
 		p.received = append(p.received, *d)
 		return
 	}
