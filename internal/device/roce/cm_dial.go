@@ -149,7 +149,7 @@ func (c *conn) retryWithLowerMTU(info []byte) {
 	delete(c.conns, c.id)
 	c.id = c.freeID()
 	c.conns[c.id] = c
-	c.insist(*c.request, c.giveUpAt.Sub(c.now))
+	c.insist(*c.request, max(c.giveUpAt.Sub(c.now), 0))
 }
 
 func rejectReason(reason uint16) string {
