@@ -32,8 +32,8 @@ type manager struct {
 	conns     map[uint32]*conn    // by the local communication ID
 	requests  map[remoteKey]*conn // those of conns that a peer began
 
-	ended      map[remoteKey]ending
-	endedOrder ring.Queue[remoteKey]
+	ended      map[endedKey]ending
+	endedOrder ring.Queue[endedKey]
 
 	parting int // connections whose peers have not confirmed their end
 	parted  progress.Signal
@@ -50,6 +50,13 @@ type remoteKey struct {
 	id   uint32
 }
 
+// An endedKey names a request that has ended. Its ID may be the peer's for a
+// new one already, which only the transaction tells from a duplicate.
+type endedKey struct {
+	remoteKey
+	transaction uint64
+}
+
 // An ending is what became of a request, so that its duplicate is not taken for a new one.
 type ending struct {
 	answer *[mad.Size]byte // to send again, or nil
@@ -61,7 +68,7 @@ func (m *manager) init(e *engine) {
 	const locallyAdministered, group = 1 << 57, 1 << 56
 	m.engine, m.guid = e, rand.Uint64()&^group|locallyAdministered
 	m.listeners, m.conns = map[serviceKey]*listener{}, map[uint32]*conn{}
-	m.requests, m.ended = map[remoteKey]*conn{}, map[remoteKey]ending{}
+	m.requests, m.ended = map[remoteKey]*conn{}, map[endedKey]ending{}
 }
 
 func (m *manager) freeID() uint32 {
@@ -138,7 +145,7 @@ func (m *manager) find(p *packet, message *mad.Message) *conn {
 // guidBytes is what a reject for a timeout carries, by which Linux finds the connection.
 func (m *manager) guidBytes() []byte { return binary.BigEndian.AppendUint64(nil, m.guid) }
 
-func (m *manager) remember(key remoteKey, answer *[mad.Size]byte) {
+func (m *manager) remember(key endedKey, answer *[mad.Size]byte) {
 	for m.endedOrder.Len() == maxRemembered || m.endedOrder.Len() > 0 && m.ended[*m.endedOrder.At(0)].until <= m.now {
 		delete(m.ended, m.endedOrder.Pop())
 	}

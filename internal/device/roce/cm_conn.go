@@ -46,6 +46,7 @@ type conn struct {
 	state         connState
 	id, remoteID  uint32
 	transaction   uint64
+	asked         uint64 // the transaction of the peer's request
 	local, remote netip.AddrPort
 	flow          flow
 	qp            *queuePair
@@ -216,7 +217,7 @@ func (c *conn) finish(cause error, answer *[mad.Size]byte) {
 			answer = (&mad.Message{Kind: mad.Reject, Transaction: c.request.Transaction, LocalID: c.id, RemoteID: c.remoteID,
 				Reason: mad.ReasonStale}).Encode()
 		}
-		c.remember(key, answer)
+		c.remember(endedKey{key, c.asked}, answer)
 	}
 }
 

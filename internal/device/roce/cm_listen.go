@@ -153,7 +153,7 @@ func (l *listener) Close() error {
 func (m *manager) receiveRequest(p *packet, request *mad.Message) {
 	local, remote := p.route.Dst.Addr(), p.route.Src.Addr()
 	key := remoteKey{remote, request.LocalID}
-	if m.answerDuplicate(p, key) {
+	if m.answerDuplicate(p, endedKey{key, request.Transaction}) {
 		m.Count.Duplicates++
 		return
 	}
@@ -177,7 +177,7 @@ func (m *manager) receiveRequest(p *packet, request *mad.Message) {
 		c.device, c.passive, c.listener, c.flow = l.device, true, l, m.flowBack(p, request.LocalID)
 		c.remoteID, c.transaction, c.request, c.peerData = request.LocalID, request.Transaction, new(*request), bytes.Clone(data)
 		c.local, c.remote = netip.AddrPortFrom(local, l.addr.Port()), netip.AddrPortFrom(remote, from.Port())
-		c.request.Data, c.giveUpAt = nil, m.now.Add(ib.Timeout(pendingTimeout))
+		c.asked, c.request.Data, c.giveUpAt = request.Transaction, nil, m.now.Add(ib.Timeout(pendingTimeout))
 		m.timers.set(&c.timer, c.giveUpAt)
 		m.requests[key] = c
 		l.backlog.Push(c)
@@ -187,8 +187,8 @@ func (m *manager) receiveRequest(p *packet, request *mad.Message) {
 	m.answer(p, request, refusalOf(request, refusal))
 }
 
-func (m *manager) answerDuplicate(p *packet, key remoteKey) bool {
-	if c := m.requests[key]; c != nil {
+func (m *manager) answerDuplicate(p *packet, key endedKey) bool {
+	if c := m.requests[key.remoteKey]; c != nil {
 		if c.state == offered && c.request.Kind == mad.Request {
 			c.tell(mad.Message{Kind: mad.Pending, About: mad.AboutRequest, ResponseTimeout: pendingTimeout})
 		}
