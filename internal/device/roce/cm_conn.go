@@ -52,12 +52,13 @@ type conn struct {
 	qp            *queuePair
 	config        driver.ConnConfig
 
-	request  *mad.Message // ours or the peer's, until the connection is made
-	passive  bool
-	listener *listener // while the request waits in its backlog
-	peerData []byte
-	service  driver.Service // the result of a resolution
-	pending  bool           // the peer has said that its program is yet to answer
+	request   *mad.Message // ours or the peer's, until the connection is made
+	passive   bool
+	listener  *listener // while the request waits in its backlog
+	peerData  []byte
+	service   driver.Service // the result of a resolution
+	pending   bool           // the peer has said that its program is yet to answer
+	pendingID uint32         // its communication ID in that message
 
 	timer    timer
 	last     *[mad.Size]byte // the message to repeat
@@ -143,7 +144,9 @@ func (c *conn) receive(p *packet, m *mad.Message) {
 	case m.Kind == mad.ReadyToUse:
 		c.establish()
 	case m.Kind == mad.Pending && c.state <= accepting:
-		c.pending, c.repeatIn = true, max(c.repeatIn, maxRepeat/4)
+		c.pending, c.pendingID, c.repeatIn = true, m.LocalID, max(c.repeatIn, maxRepeat/4)
+	case m.Kind == mad.Reject && m.Reason == mad.ReasonNoListener && c.pending && m.LocalID != c.pendingID:
+		c.Count.DropStale++ // the listener has closed, and this is not from the process that has our request
 	case m.Kind == mad.Reject:
 		c.receiveReject(m)
 	case m.Kind == mad.DisconnectRequest && (c.qp == nil || m.QP == c.qp.Num):

@@ -126,8 +126,22 @@ func (l *listener) shut(cause error) bool {
 	for l.backlog.Len() > 0 {
 		(*l.backlog.At(0)).refuse(mad.ReasonNoListener, nil, cause)
 	}
+	// From now on a repeated request may reach another process, which will say
+	// that nobody listens. Those that the program has taken must know better.
+	for _, c := range l.device.cm.requests {
+		if c.state <= accepting && c.local.Port() == l.addr.Port() {
+			c.tellPending()
+		}
+	}
 	l.changed.Raise()
 	return true
+}
+
+// tellPending tells a dialer that its request is here. A resolution has no such message.
+func (c *conn) tellPending() {
+	if c.request.Kind == mad.Request {
+		c.tell(mad.Message{Kind: mad.Pending, About: mad.AboutRequest, ResponseTimeout: pendingTimeout})
+	}
 }
 
 func (l *listener) closeWith(cause error) {
@@ -189,8 +203,8 @@ func (m *manager) receiveRequest(p *packet, request *mad.Message) {
 
 func (m *manager) answerDuplicate(p *packet, key endedKey) bool {
 	if c := m.requests[key.remoteKey]; c != nil {
-		if c.state == offered && c.request.Kind == mad.Request {
-			c.tell(mad.Message{Kind: mad.Pending, About: mad.AboutRequest, ResponseTimeout: pendingTimeout})
+		if c.state == offered {
+			c.tellPending()
 		}
 		return true
 	}
