@@ -1,0 +1,147 @@
+package fabricsuite
+
+import (
+	"context"
+	"errors"
+	"io"
+	"time"
+
+	"github.com/weft-rdma/weft/fabric"
+)
+
+var endings = []behaviour{
+	{"EOFFollowsTheLastMessage", both, eofFollowsTheLastMessage},
+	{"MessagesThatArrivedOutliveThePeer", extended, messagesOutliveThePeer},
+	{"ASendSucceedsThoughItsReceiverClosesAtOnce", both, sendSucceedsBeforeClose},
+	{"AnAbortIsNeverEOF", both, abortIsNeverEOF},
+	{"NothingFollowsAMessageThatWasCutOff", extended, nothingFollowsACutMessage},
+	{"ADeadPeerIsUnreachableWithinTheTimeout", both, deadPeerIsUnreachable},
+}
+
+func (f *fixture) wantEOF(e *fabric.Endpoint) {
+	f.Helper()
+	if n, err := e.Recv(f.ctx, make([]byte, 8)); n != 0 || err != io.EOF { //nolint:errorlint // EOF is never wrapped
+		f.Fatalf("got %d bytes and %v, want io.EOF", n, err)
+	}
+}
+
+func eofFollowsTheLastMessage(f *fixture) {
+	a, b := f.pair(fabric.Config{})
+	f.post(b, fabric.OpRecv, 0, make([]byte, long))
+	f.post(b, fabric.OpRecv, 1, make([]byte, long))
+	f.must(a.Send(f.ctx, make([]byte, long)))
+	f.must(a.Close())
+	f.done(b)
+	f.wantError(f.next(b).Err, io.EOF)
+	f.wantEOF(b)
+	f.wantError(b.Send(f.ctx, nil), fabric.ErrDisconnected)
+	f.must(b.Close())
+	_, err := b.Recv(f.ctx, nil)
+	f.wantError(err, fabric.ErrClosed)
+}
+
+func messagesOutliveThePeer(f *fixture) {
+	a, b := f.pair(fabric.Config{})
+	for i := range 20 {
+		f.must(a.Send(f.ctx, pattern(i, eager)))
+	}
+	f.post(b, fabric.OpSend, 0, make([]byte, long))
+	f.must(a.Close())
+	f.wantError(f.next(b).Err, fabric.ErrDisconnected)
+	buffer := make([]byte, eager)
+	for i := range 20 {
+		n, err := b.Recv(f.ctx, buffer)
+		f.must(err)
+		f.wantBytes(buffer[:n], pattern(i, eager))
+	}
+	f.wantEOF(b)
+}
+
+func sendSucceedsBeforeClose(f *fixture) {
+	f.needPatientSends()
+	rounds := 20
+	if f.net.Env.Virtual() { // where waiting out heavy loss takes no time
+		rounds, f.far = 100, f.domainOn(f.net.OpenFaulty("loss=0.2"))
+	}
+	for round := range rounds {
+		a, b := f.pair(fabric.Config{})
+		message := pattern(round, []int{1, 2 * eager}[round%2])
+		f.together(
+			func() error { return a.Send(f.ctx, message) },
+			func() error {
+				_, err := b.Recv(f.ctx, make([]byte, len(message)))
+				return errors.Join(err, b.Close())
+			})
+		f.wantEOF(a)
+		f.must(a.Close())
+	}
+}
+
+func abortIsNeverEOF(f *fixture) {
+	f.needPatientSends()
+	a, b := f.pair(fabric.Config{})
+	f.pass(b, a, nil)
+	ctx, cancel := context.WithTimeout(f.ctx, 100*time.Millisecond)
+	defer cancel()
+	f.wantError(a.Send(ctx, make([]byte, long)), context.DeadlineExceeded)
+	f.wantError(a.Send(f.ctx, nil), fabric.ErrClosed, "cancelled")
+	f.must(a.Close())
+	f.wantError(b.Send(f.ctx, make([]byte, long)), fabric.ErrAborted)
+	for range 3 {
+		_, err := b.Recv(f.ctx, make([]byte, long))
+		f.wantError(err, fabric.ErrAborted)
+	}
+}
+
+func nothingFollowsACutMessage(f *fixture) {
+	a, b := f.pair(fabric.Config{})
+	f.post(a, fabric.OpSend, 0, make([]byte, long))
+	f.must(a.Send(f.ctx, nil)) // so the long one has been offered
+	f.must(a.Close())
+	f.wantError(f.next(a).Err, fabric.ErrClosed)
+	for range 3 { // the short message would leave a gap, and EOF would hide the loss
+		_, err := b.Recv(f.ctx, make([]byte, long))
+		f.wantError(err, fabric.ErrDisconnected, "middle of a message")
+	}
+}
+
+func deadPeerIsUnreachable(f *fixture) {
+	if !f.net.Env.Virtual() {
+		f.Skip("only a simulated network can lose a machine")
+	}
+	remote := f.alloc(f.far, long).Remote()
+	for _, timeout := range []time.Duration{100 * time.Millisecond, time.Second, 5 * time.Second} {
+		f.net.Wire.SetFilter(nil)
+		config := fabric.Config{Timeout: timeout}
+		var tasks []func() error
+		for _, op := range []fabric.Operation{
+			{Op: fabric.OpSend}, {Op: fabric.OpRecv},
+			{Op: fabric.OpSend, Buffer: make([]byte, long)},
+			{Op: fabric.OpRead, Buffer: make([]byte, long), Remote: remote},
+		} {
+			a, b := f.pair(config)
+			f.pass(b, a, nil)
+			tasks = append(tasks, func() error {
+				if err := a.Post(op); err != nil {
+					return err
+				}
+				c, err := a.Queue().Wait(f.ctx)
+				return errors.Join(err, c.Err)
+			})
+		}
+		url := f.listen(f.far, config).URL()
+		tasks = append(tasks, func() error { _, err := f.near.Dial(f.ctx, url, config); return err })
+		f.net.Isolate(f.far.Device())
+		for i, task := range tasks {
+			tasks[i] = func() error {
+				start := time.Now()
+				err := task()
+				if took := time.Since(start); !errors.Is(err, fabric.ErrUnreachable) || took < timeout/3 || took > timeout*3/2 {
+					f.Errorf("with a timeout of %v, case %d ended after %v with %v", timeout, i, took, err)
+				}
+				return nil
+			}
+		}
+		f.together(tasks...)
+	}
+}

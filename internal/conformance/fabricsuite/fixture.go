@@ -1,0 +1,194 @@
+package fabricsuite
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/binary"
+	"errors"
+	"math/rand/v2"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/weft-rdma/weft/fabric"
+	"github.com/weft-rdma/weft/internal/testnet"
+	"github.com/weft-rdma/weft/verbs"
+)
+
+const (
+	// patience only turns a hang into a failure.
+	patience = time.Minute
+	// eager is the longest message that an extended connection sends unasked.
+	eager = 4096
+	long  = 100_000
+
+	allRights = fabric.RemoteRead | fabric.RemoteWrite | fabric.RemoteAtomic
+)
+
+// A fixture is one test, with a domain on each of two devices.
+type fixture struct {
+	*testing.T
+	ctx       context.Context
+	net       *testnet.Net
+	protocol  fabric.Protocol
+	near, far *fabric.Domain
+}
+
+func newFixture(t *testing.T, n *testnet.Net, protocol fabric.Protocol) *fixture {
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	t.Cleanup(cancel)
+	f := &fixture{T: t, ctx: ctx, net: n, protocol: protocol}
+	f.near, f.far = f.domainOn(n.Open()), f.domainOn(n.Open())
+	return f
+}
+
+func (f *fixture) domainOn(device *verbs.Device) *fabric.Domain {
+	d, err := fabric.NewDomain(device)
+	f.must(err)
+	f.Cleanup(func() {
+		if err := d.Close(); err != nil {
+			f.Errorf("close the domain: %v", err)
+		}
+	})
+	return d
+}
+
+func (f *fixture) must(err error) {
+	f.Helper()
+	if err != nil {
+		f.Fatal(err)
+	}
+}
+
+// wantError checks that err matches want, and has each of words in its text.
+func (f *fixture) wantError(err, want error, words ...string) {
+	f.Helper()
+	if !errors.Is(err, want) {
+		f.Fatalf("the error is %q, want %q", err, want)
+	}
+	for _, word := range words {
+		if !strings.Contains(err.Error(), word) {
+			f.Fatalf("the error %q does not say %q", err, word)
+		}
+	}
+}
+
+func (f *fixture) wantBytes(got, want []byte) {
+	f.Helper()
+	if !bytes.Equal(got, want) {
+		f.Fatalf("got %d bytes (%.16x...), want %d (%.16x...)", len(got), got, len(want), want)
+	}
+}
+
+func (f *fixture) can(want verbs.Capabilities) bool {
+	return f.near.Device().Attributes().Capabilities&want == want
+}
+
+// needPatientSends skips a test whose sends may come before their receives.
+func (f *fixture) needPatientSends() {
+	if f.protocol == fabric.Plain && !f.can(verbs.CanRetryRNR) {
+		f.Skip("on this device a plain send does not wait for its receive")
+	}
+}
+
+// together runs tasks at once, and fails if any does.
+func (f *fixture) together(tasks ...func() error) {
+	f.Helper()
+	errs := make([]error, len(tasks))
+	var running sync.WaitGroup
+	for i, task := range tasks {
+		running.Go(func() { errs[i] = task() })
+	}
+	running.Wait()
+	f.must(errors.Join(errs...))
+}
+
+// endpoint makes an endpoint, by default of the fixture's protocol.
+func (f *fixture) endpoint(d *fabric.Domain, config fabric.Config) *fabric.Endpoint {
+	f.Helper()
+	config.Protocol = cmp.Or(config.Protocol, f.protocol)
+	e, err := d.NewEndpoint(config)
+	f.must(err)
+	return e
+}
+
+func (f *fixture) listen(d *fabric.Domain, config fabric.Config) *fabric.Listener {
+	f.Helper()
+	config.Protocol = cmp.Or(config.Protocol, f.protocol)
+	l, err := d.Listen(testnet.ListenURL(d.Device()), config)
+	f.must(err)
+	return l
+}
+
+// ask starts to connect dialer to d, and returns the request that arrives there.
+func (f *fixture) ask(dialer *fabric.Endpoint, d *fabric.Domain) *fabric.Request {
+	f.Helper()
+	l := f.listen(d, fabric.Config{})
+	f.must(dialer.Connect(f.ctx, l.URL()))
+	request, err := l.Next(f.ctx)
+	f.must(err)
+	return request
+}
+
+func (f *fixture) join(dialer, acceptor *fabric.Endpoint) {
+	f.Helper()
+	f.must(f.ask(dialer, acceptor.Domain()).Accept(acceptor))
+	f.must(dialer.Wait(f.ctx))
+}
+
+// pair returns the ends of a connection from near to far.
+func (f *fixture) pair(config fabric.Config) (a, b *fabric.Endpoint) {
+	f.Helper()
+	a, b = f.endpoint(f.near, config), f.endpoint(f.far, config)
+	f.join(a, b)
+	return a, b
+}
+
+func (f *fixture) alloc(d *fabric.Domain, size int) *fabric.Region {
+	f.Helper()
+	region, err := d.Alloc(size, allRights)
+	f.must(err)
+	return region
+}
+
+func (f *fixture) post(e *fabric.Endpoint, op fabric.Op, id int, buffer []byte) {
+	f.Helper()
+	f.must(e.Post(fabric.Operation{ID: uint64(id), Op: op, Buffer: buffer}))
+}
+
+// next returns the next completion of e's queue, whatever its error.
+func (f *fixture) next(e *fabric.Endpoint) fabric.Completion {
+	f.Helper()
+	c, err := e.Queue().Wait(f.ctx)
+	f.must(err)
+	return c
+}
+
+// done is next for an operation that must succeed.
+func (f *fixture) done(e *fabric.Endpoint) fabric.Completion {
+	f.Helper()
+	c := f.next(e)
+	f.must(c.Err)
+	return c
+}
+
+// pass moves a message between two ends that have nothing else posted. It also
+// orders what from did before it ahead of what to does after it.
+func (f *fixture) pass(from, to *fabric.Endpoint, message []byte) {
+	f.Helper()
+	buffer := make([]byte, len(message))
+	f.post(to, fabric.OpRecv, 0, buffer)
+	f.must(from.Send(f.ctx, message))
+	f.wantBytes(buffer[:f.done(to).Len], message)
+}
+
+// pattern returns size bytes that depend on seed.
+func pattern(seed, size int) []byte {
+	var key [32]byte
+	binary.BigEndian.PutUint64(key[:], uint64(seed))
+	b := make([]byte, size)
+	_, _ = rand.NewChaCha8(key).Read(b) // it never fails
+	return b
+}

@@ -1,0 +1,174 @@
+package fabricsuite
+
+import (
+	"bytes"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"github.com/weft-rdma/weft/fabric"
+)
+
+var flows = []behaviour{
+	{"AStreamAtAnIdlePeerWaitsAndLosesNothing", both, streamWaits},
+	{"RandomTrafficBothWaysNeverDeadlocks", both, randomTraffic},
+	{"ManyGoroutinesShareOneEndpoint", both, goroutinesShareAnEndpoint},
+}
+
+func streamWaits(f *fixture) {
+	f.needPatientSends()
+	const depth, count = 16, 200
+	a, b := f.endpoint(f.near, fabric.Config{}), f.endpoint(f.far, fabric.Config{RecvDepth: depth})
+	f.join(a, b)
+	f.pass(b, a, nil)
+	before := f.far.Device().Counters().RNRsSent
+	for i := range count {
+		f.post(a, fabric.OpSend, i, pattern(i, 1000))
+	}
+	held := 0
+	for ; f.protocol == fabric.Extended && held < depth; held++ {
+		f.done(a)
+	}
+	time.Sleep(20 * time.Millisecond)
+	if n, _ := a.Queue().Poll(make([]fabric.Completion, count)); n > 0 {
+		f.Fatalf("the peer took %d messages beyond the %d that it may hold", n, held)
+	}
+	buffer := make([]byte, 1000)
+	for i := range count {
+		n, err := b.Recv(f.ctx, buffer)
+		f.must(err)
+		f.wantBytes(buffer[:n], pattern(i, 1000))
+	}
+	for range count - held {
+		f.done(a)
+	}
+	if rnrs := f.far.Device().Counters().RNRsSent - before; f.protocol == fabric.Extended && rnrs > 0 {
+		f.Fatalf("%d messages found no receive", rnrs)
+	}
+}
+
+const longestRandom = 3 * eager
+
+// A talker posts the sends and receives of one end in a random order.
+type talker struct {
+	*fixture
+	e                    *fabric.Endpoint
+	config               fabric.Config
+	random               *rand.Rand
+	says, hears          [][]byte
+	buffers              [][]byte
+	sends, sent, arrived int
+}
+
+func (t *talker) run() error {
+	for t.sent < len(t.says) || t.arrived < len(t.hears) {
+		maySend := t.sends < len(t.says) && t.sends-t.sent < t.config.SendDepth
+		mayRecv := len(t.buffers) < len(t.hears) && len(t.buffers)-t.arrived < t.config.RecvDepth
+		var err error
+		switch choice := t.random.IntN(40); {
+		case choice == 0:
+			time.Sleep(time.Duration(t.random.IntN(200)) * time.Microsecond)
+		case maySend && (choice < 25 || !mayRecv):
+			err = t.e.Post(fabric.Operation{Op: fabric.OpSend, Buffer: t.says[t.sends]})
+			t.sends++
+		case mayRecv && (choice < 35 || len(t.buffers) == t.arrived): // to wait with no receive would be our deadlock
+			buffer := make([]byte, longestRandom)
+			t.buffers = append(t.buffers, buffer)
+			err = t.e.Post(fabric.Operation{Op: fabric.OpRecv, Buffer: buffer})
+		case t.sends > t.sent || len(t.buffers) > t.arrived:
+			err = t.await()
+		}
+		if err != nil {
+			return fmt.Errorf("%+v, after %d sends and %d receives: %w", t.config, t.sent, t.arrived, err)
+		}
+	}
+	return nil
+}
+
+func (t *talker) await() error {
+	c, err := t.e.Queue().Wait(t.ctx)
+	switch {
+	case err != nil:
+		return err
+	case c.Err != nil:
+		return c.Err
+	case c.Op == fabric.OpSend:
+		t.sent++
+	case !bytes.Equal(t.buffers[t.arrived][:c.Len], t.hears[t.arrived]):
+		return fmt.Errorf("a message of %d bytes is not the one that was due", c.Len)
+	default:
+		t.arrived++
+	}
+	return nil
+}
+
+func (f *fixture) newTalker(d *fabric.Domain, seed uint64) *talker {
+	random := rand.New(rand.NewPCG(seed, 0))
+	depth := func() int { return []int{1, 1, 2, 3, 5, 9, 40}[random.IntN(7)] }
+	t := &talker{fixture: f, random: random, config: fabric.Config{SendDepth: depth(), RecvDepth: depth()}}
+	t.e = f.endpoint(d, t.config)
+	percentLong := []int{0, 10, 50, 100}[random.IntN(4)]
+	for i := range []int{0, 3, 60, 60}[random.IntN(4)] {
+		size := random.IntN(300)
+		if random.IntN(100) < percentLong {
+			size = longestRandom - random.IntN(longestRandom-eager)
+		}
+		t.says = append(t.says, pattern(i, size))
+	}
+	return t
+}
+
+func randomTraffic(f *fixture) {
+	f.needPatientSends()
+	seeds := uint64(8)
+	if f.net.Env.Virtual() && f.protocol == fabric.Extended {
+		seeds = 60
+	}
+	for seed := range seeds {
+		a, b := f.newTalker(f.near, 2*seed), f.newTalker(f.far, 2*seed+1)
+		a.hears, b.hears = b.says, a.says
+		f.join(a.e, b.e)
+		f.together(a.run, b.run)
+		f.together(a.e.Close, b.e.Close)
+	}
+}
+
+func goroutinesShareAnEndpoint(f *fixture) {
+	f.needPatientSends()
+	const goroutines, each = 8, 10
+	a, b := f.pair(fabric.Config{SendDepth: 2, RecvDepth: 2})
+	var tasks []func() error
+	var heard [goroutines][goroutines]int
+	for g := range goroutines {
+		message, buffer := bytes.Repeat([]byte{byte(g)}, 1+g*1000), make([]byte, goroutines*1000)
+		tasks = append(tasks,
+			times(each, func() error { return a.Send(f.ctx, message) }),
+			times(each, func() error {
+				n, err := b.Recv(f.ctx, buffer)
+				if err == nil && bytes.Count(buffer[:n], []byte{byte(n / 1000)}) == n {
+					heard[g][n/1000]++
+				}
+				return err
+			}))
+	}
+	f.together(tasks...)
+	for from := range goroutines {
+		total := 0
+		for g := range goroutines {
+			total += heard[g][from]
+		}
+		if total != each {
+			f.Errorf("%d of goroutine %d's %d messages arrived whole", total, from, each)
+		}
+	}
+}
+
+// times returns a task that repeats step, up to its first error.
+func times(count int, step func() error) func() error {
+	return func() (err error) {
+		for i := 0; i < count && err == nil; i++ {
+			err = step()
+		}
+		return err
+	}
+}

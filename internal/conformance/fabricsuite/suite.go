@@ -1,0 +1,44 @@
+// Package fabricsuite tests what package fabric promises on every device. It
+// names none, and asks for capabilities instead.
+//
+// The race detector sees no order through a socket, so the tests order their
+// accesses to memory by a message, as a program must.
+package fabricsuite
+
+import (
+	"testing"
+
+	"github.com/weft-rdma/weft/fabric"
+	"github.com/weft-rdma/weft/internal/testnet"
+)
+
+// A behaviour is one test, and the protocols that it applies to.
+type behaviour struct {
+	name      string
+	protocols []fabric.Protocol
+	check     func(*fixture)
+}
+
+var (
+	both     = []fabric.Protocol{fabric.Plain, fabric.Extended}
+	plain    = []fabric.Protocol{fabric.Plain}
+	extended = []fabric.Protocol{fabric.Extended}
+	auto     = []fabric.Protocol{fabric.Auto}
+)
+
+// Run runs the suite on env. It may run in parallel with other tests.
+func Run(t *testing.T, env testnet.Env) {
+	for _, group := range [][]behaviour{transfers, connections, barePeers, flows, endings, cancellations, closings} {
+		run(t, env, group)
+	}
+}
+
+func run(t *testing.T, env testnet.Env, group []behaviour) {
+	for _, b := range group {
+		for _, protocol := range b.protocols {
+			t.Run(b.name+"/"+protocol.String(), func(t *testing.T) {
+				env.Run(t, func(t *testing.T, n *testnet.Net) { b.check(newFixture(t, n, protocol)) })
+			})
+		}
+	}
+}

@@ -1,0 +1,29 @@
+//go:build unix
+
+package conformance
+
+import (
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+func cpuTime() time.Duration {
+	var usage unix.Rusage
+	check(unix.Getrusage(unix.RUSAGE_SELF, &usage))
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+}
+
+func openFiles() int {
+	directory := must(os.Open("/dev/fd"))
+	defer directory.Close()
+	return len(must(directory.Readdirnames(0)))
+}
+
+func limitLockedMemory(size uint64) (restore func()) {
+	var old unix.Rlimit
+	check(unix.Getrlimit(unix.RLIMIT_MEMLOCK, &old))
+	check(unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: min(size, old.Cur), Max: old.Max}))
+	return func() { check(unix.Setrlimit(unix.RLIMIT_MEMLOCK, &old)) }
+}

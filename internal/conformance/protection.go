@@ -1,0 +1,170 @@
+package conformance
+
+import (
+	"fmt"
+	"math"
+
+	"github.com/weft-rdma/weft/verbs"
+)
+
+var protection = group{tests: []test{
+	wrongKeyIsRefused, keyOfAnotherDomainIsRefused, keyOfAClosedRegionIsRefused, accessOutOfBoundsIsRefused,
+	wrappingAddressIsRefused, missingRightIsRefused, misalignedAtomicIsRefused, longWriteThatEndsOutOfBoundsWritesNothing,
+	queuePairDeniesWhatARegionGrants, messageLongerThanItsReceiveFailsBothEnds, failureFlushesTheRequestsBehindIt,
+	unregisteredBufferIsRefusedAtThePost,
+}}
+
+// rights maps the node's one-sided operations to the right that each needs.
+func (n *node) rights() map[verbs.Op]verbs.Access {
+	rights := map[verbs.Op]verbs.Access{verbs.OpWrite: verbs.RemoteWrite, verbs.OpRead: verbs.RemoteRead}
+	if n.can(verbs.CanAtomics) {
+		rights[verbs.OpFetchAdd], rights[verbs.OpCompareSwap] = verbs.RemoteAtomic, verbs.RemoteAtomic
+	}
+	return rights
+}
+
+// trespass checks that a's access of 8 bytes fails at both ends, and that b names the cause.
+func trespass(a, b *end, op verbs.Op, at verbs.Remote, status verbs.Status, cause string) {
+	b.expect(7, 8)
+	local := a.buffer(pattern(8, 99))
+	a.attempt(verbs.SendRequest{Op: op, Buffer: local, Remote: at, Value: 1}, status, fmt.Sprintf("%#x", at.Key))
+	a.holds(local, pattern(8, 99))
+	event := b.event(verbs.EventQueuePairFailed)
+	equal("the event's queue pair", event.QueuePair, b.qp)
+	refused(event.Err, status, cause)
+	b.failed(7, verbs.StatusFlushed, cause)
+	a.inState(verbs.StateError)
+	b.inState(verbs.StateError)
+}
+
+// trespassEachWay tries each one-sided operation on the place that aim picks, in memory that must stay as it is.
+func (r *rig) trespassEachWay(cause string, aim func(owner *node, memory []byte, right verbs.Access) verbs.Remote) {
+	client, owner := r.node(0), r.node(0)
+	content := pattern(256, 1)
+	memory := owner.buffer(content)
+	for op, right := range client.rights() {
+		a, b := connect(client.rc(), owner.rc())
+		trespass(a, b, op, aim(owner, memory[64:128], right), verbs.StatusRemoteAccess, cause)
+		owner.holds(memory, content)
+	}
+}
+
+func (n *node) expose(memory []byte, access verbs.Access) verbs.Remote {
+	return must(n.domain.Register(memory, access)).Remote()
+}
+
+func wrongKeyIsRefused(r *rig) {
+	for _, flipped := range []uint32{1, 1 << 31} {
+		r.trespassEachWay("key", func(owner *node, memory []byte, right verbs.Access) verbs.Remote {
+			remote := owner.expose(memory, right)
+			remote.Key ^= flipped
+			return remote
+		})
+	}
+}
+
+func keyOfAnotherDomainIsRefused(r *rig) {
+	r.trespassEachWay("domain", func(owner *node, memory []byte, right verbs.Access) verbs.Remote {
+		return r.nodeOn(owner.device).expose(memory, right)
+	})
+}
+
+func keyOfAClosedRegionIsRefused(r *rig) {
+	r.trespassEachWay("key", func(owner *node, memory []byte, right verbs.Access) verbs.Remote {
+		region := must(owner.domain.Register(memory, right))
+		defer region.Close()
+		return region.Remote()
+	})
+}
+
+func accessOutOfBoundsIsRefused(r *rig) {
+	for _, shift := range []int64{-8, 56, 64} {
+		r.trespassEachWay("bounds", func(owner *node, memory []byte, right verbs.Access) verbs.Remote {
+			remote := owner.expose(memory[:63], right)
+			remote.Addr += uint64(shift)
+			return remote
+		})
+	}
+}
+
+func wrappingAddressIsRefused(r *rig) {
+	r.trespassEachWay("bounds", func(owner *node, memory []byte, right verbs.Access) verbs.Remote {
+		return verbs.Remote{Addr: math.MaxUint64 - 7, Len: 8, Key: owner.expose(memory, right).Key}
+	})
+}
+
+func missingRightIsRefused(r *rig) {
+	r.trespassEachWay("right", func(owner *node, memory []byte, right verbs.Access) verbs.Remote {
+		return owner.expose(memory, allRights&^right)
+	})
+}
+
+func misalignedAtomicIsRefused(r *rig) {
+	for _, op := range []verbs.Op{verbs.OpFetchAdd, verbs.OpCompareSwap} {
+		a, b := r.pair(verbs.CanAtomics)
+		target := b.region(make([]byte, 16), verbs.RemoteAtomic)
+		trespass(a, b, op, target.Remote().Slice(4, 12), verbs.StatusRemoteInvalidRequest, "aligned")
+		b.holds(target.Bytes(), make([]byte, 16))
+	}
+}
+
+func longWriteThatEndsOutOfBoundsWritesNothing(r *rig) {
+	a, b := r.pair(0)
+	size := 3 * a.limits.MTU
+	memory := b.blank(size + guard)
+	write := verbs.SendRequest{Op: verbs.OpWrite, Buffer: a.buffer(pattern(size+1, 1)), Remote: b.expose(memory[:size], verbs.RemoteWrite)}
+	a.attempt(write, verbs.StatusRemoteAccess)
+	b.holds(memory, make([]byte, size+guard))
+}
+
+func queuePairDeniesWhatARegionGrants(r *rig) {
+	client, owner := r.node(0), r.node(0)
+	target := owner.region(make([]byte, 8), remoteRights)
+	for op, right := range client.rights() {
+		b := owner.rc()
+		check(b.qp.Modify(verbs.StateInit, verbs.QueuePairAttributes{Deny: right}))
+		a, _ := connect(client.rc(), b)
+		trespass(a, b, op, target.Remote(), verbs.StatusRemoteInvalidRequest, "denies")
+		owner.holds(target.Bytes(), make([]byte, 8))
+	}
+}
+
+func messageLongerThanItsReceiveFailsBothEnds(r *rig) {
+	for _, room := range []int{0, 4, 10_000} {
+		a, b := r.pair(0)
+		memory := b.blank(room + guard)
+		check(b.qp.PostRecv(verbs.RecvRequest{ID: 1, Buffer: memory[:room]}))
+		a.attempt(verbs.SendRequest{Buffer: a.buffer(pattern(room+1, 1))}, verbs.StatusRemoteInvalidRequest, "receive", room+1)
+		b.failed(1, verbs.StatusLocalLength, room)
+		b.holds(memory[room:], make([]byte, guard))
+	}
+}
+
+func failureFlushesTheRequestsBehindIt(r *rig) {
+	a, b := r.pair(0)
+	target := b.region(make([]byte, 16), verbs.RemoteWrite)
+	good, data := target.Remote(), a.buffer(pattern(8, 1))
+	a.post(verbs.SendRequest{ID: 1, Op: verbs.OpWrite, Buffer: data, Remote: good},
+		verbs.SendRequest{ID: 2, Op: verbs.OpWrite, Buffer: data},
+		verbs.SendRequest{ID: 3, Op: verbs.OpWrite, Buffer: data, Remote: good.Slice(8, 16), Flags: verbs.Unsignaled})
+	a.done(1)
+	a.failed(2, verbs.StatusRemoteAccess)
+	refused(a.failed(3, verbs.StatusFlushed), verbs.StatusRemoteAccess)
+	b.holds(target.Bytes(), append(pattern(8, 1), make([]byte, 8)...))
+	a.attempt(verbs.SendRequest{ID: 4}, verbs.StatusFlushed)
+}
+
+func unregisteredBufferIsRefusedAtThePost(r *rig) {
+	a, b := r.pair(0)
+	memory := make([]byte, 32)
+	readOnly := must(a.domain.Register(memory[:16], 0)).Bytes()
+	foreign := r.nodeOn(a.device).blank(8)
+	for _, buffer := range [][]byte{memory[16:], memory[8:17], foreign} {
+		refused(a.qp.PostSend(verbs.SendRequest{Buffer: buffer}), verbs.ErrNotRegistered)
+		refused(a.qp.PostSend(verbs.SendRequest{Buffer: readOnly, More: [][]byte{buffer}}), verbs.ErrNotRegistered)
+		refused(a.qp.PostRecv(verbs.RecvRequest{Buffer: buffer}), verbs.ErrNotRegistered)
+	}
+	refused(a.qp.PostRecv(verbs.RecvRequest{Buffer: readOnly}), verbs.ErrNotRegistered, verbs.LocalWrite)
+	refused(a.qp.PostSend(verbs.SendRequest{Op: verbs.OpRead, Buffer: readOnly}), verbs.ErrNotRegistered, verbs.LocalWrite)
+	a.reaches(b)
+}
