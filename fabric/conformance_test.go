@@ -1,0 +1,19 @@
+package fabric_test
+
+import (
+	"testing"
+
+	"github.com/weft-rdma/weft/internal/conformance/fabricsuite"
+	"github.com/weft-rdma/weft/internal/testnet"
+)
+
+func TestConformance(t *testing.T) {
+	for _, env := range testnet.Envs() {
+		t.Run(env.Name, func(t *testing.T) {
+			t.Parallel()
+			fabricsuite.Run(t, env)
+		})
+	}
+}
+
+func TestSteadyState(t *testing.T) { fabricsuite.RunAlone(t, testnet.Loopback) }

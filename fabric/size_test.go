@@ -1,0 +1,5 @@
+//go:build !soak
+
+package fabric_test
+
+const manyConnections = 1000
