@@ -1,0 +1,74 @@
+package share_test
+
+import (
+	"net"
+	"net/netip"
+	"testing"
+	"time"
+
+	"github.com/weft-rdma/weft/internal/clock"
+	"github.com/weft-rdma/weft/internal/device/roce/share"
+	"github.com/weft-rdma/weft/internal/link"
+	"github.com/weft-rdma/weft/internal/link/udp"
+	"github.com/weft-rdma/weft/internal/wire/ib"
+	"github.com/weft-rdma/weft/verbs"
+)
+
+func TestAWeftPeerLearnsToPassTheHolderBy(t *testing.T) {
+	servers := starter(inProcess).startAll(t, ownAddr(t), 2)
+	device, err := verbs.Open(ownAddr(t).String(), verbs.Config{})
+	must(t, err)
+	e := reach(t, domainOn(t, device), servers[1])
+	eventually(t, "ten echoes need no relay", func() bool {
+		before := servers[0].device.Counters().Relayed
+		for range 10 {
+			wantEcho(t, e)
+		}
+		return before > 0 && servers[0].device.Counters().Relayed == before
+	})
+}
+
+func TestAShortcutIsTakenOnlyWhileProbesAreAnswered(t *testing.T) {
+	near, far, shortcut := ownAddr(t), ownAddr(t), share.Block(7).Port()
+	standard, direct := listenUDP(t, far, ib.Port), listenUDP(t, far, shortcut)
+	sockets, err := udp.New()
+	must(t, err)
+	port, home, err := share.Open(sockets, []netip.Addr{near}, new(uint64))
+	must(t, err)
+	defer port.Close()
+	route := link.Route{Src: netip.AddrPortFrom(near, home.Port()), Dst: netip.AddrPortFrom(far, ib.Port), Shortcut: shortcut}
+	now := clock.Now()
+
+	read := func(conn *net.UDPConn) string {
+		t.Helper()
+		buffer := make([]byte, 64)
+		n, err := conn.Read(buffer)
+		must(t, err)
+		return string(buffer[:n])
+	}
+	wantPath := func(conn *net.UDPConn, text string) {
+		t.Helper()
+		must(t, port.Send([]link.Datagram{{Route: route, Data: []byte(text), Segment: len(text)}}, now))
+		if got := read(conn); got != text {
+			t.Fatalf("%v got %q, want %q", conn.LocalAddr(), got, text)
+		}
+	}
+	answer := func(nonce string) {
+		for _, packet := range []string{"\xFEwf!" + nonce, "the packet after the answer"} {
+			_, err := direct.WriteToUDPAddrPort([]byte(packet), route.Src)
+			must(t, err)
+		}
+		eventually(t, "the answer is in", func() bool { return len(port.Receive(now)) > 0 })
+	}
+
+	wantPath(standard, "before any answer")
+	nonce := read(direct)[4:]
+	answer("12345678")
+	wantPath(standard, "after a forged answer")
+	answer(nonce)
+	wantPath(direct, "after the answer")
+	now = now.Add(4 * time.Second)
+	wantPath(standard, "after silence")
+	answer(read(direct)[4:])
+	wantPath(direct, "after a new answer")
+}
