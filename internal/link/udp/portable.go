@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 	"sync"
 	"syscall"
 
@@ -119,15 +120,15 @@ func (l *portable) Receive(clock.Time) []link.Datagram {
 
 func (l *portable) Send(batch []link.Datagram, _ clock.Time) (failure error) {
 	for i := range batch {
-		d := &batch[i]
-		for _, s := range l.sockets.all() {
-			if s.addr != d.Src {
-				continue
-			}
-			for _, packet := range d.Packets() {
-				if _, err := s.WriteToUDPAddrPort(packet, d.Dst); err != nil {
-					failure = address.Cause(err)
-				}
+		d, sockets := &batch[i], l.sockets.all()
+		at := slices.IndexFunc(sockets, func(s *portableSocket) bool { return s.addr == d.Src })
+		if at < 0 {
+			failure = syscall.EADDRNOTAVAIL
+			continue
+		}
+		for _, packet := range d.Packets() {
+			if _, err := sockets[at].WriteToUDPAddrPort(packet, d.Dst); err != nil {
+				failure = address.Cause(err)
 			}
 		}
 	}
