@@ -60,6 +60,9 @@ func (f *deviceFlags) open(ctx context.Context, url string, listen bool) (*verbs
 		return nil, usageError{err}
 	}
 	if !listen {
+		if u.Port == 0 {
+			return nil, usagef("port 0 is only for listening: give the port that the listener printed")
+		}
 		if url, err = verbs.Route(ctx, url); err != nil {
 			return nil, asUsage(err)
 		}

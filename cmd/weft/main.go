@@ -37,6 +37,7 @@ func run() int {
 	}
 	cobra.EnableCommandSorting = false
 	root.AddCommand(demoCommand(), infoCommand(), pingCommand(), sendCommand(), recvCommand(), benchCommand())
+	refuseUnknownTopics(root)
 	started := false // cobra checks flags and arguments before it runs anything
 	root.PersistentPreRun = func(*cobra.Command, []string) { started = true }
 
@@ -50,6 +51,17 @@ func run() int {
 		return exitUsage
 	}
 	return exitFailure
+}
+
+// refuseUnknownTopics makes help with a command that does not exist an error.
+func refuseUnknownTopics(root *cobra.Command) {
+	root.InitDefaultHelpCmd()
+	if help, _, err := root.Find([]string{"help"}); err == nil {
+		help.Args = func(_ *cobra.Command, topic []string) error {
+			_, _, err := root.Find(topic)
+			return err
+		}
+	}
 }
 
 // A usageError is a command line that can never work.

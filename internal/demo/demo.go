@@ -22,7 +22,7 @@ var (
 	// ErrMismatch says that an operation gave the wrong data.
 	ErrMismatch = errors.New("the data arrived changed")
 	// ErrTooSlow says that the demo ran out of time.
-	ErrTooSlow = fmt.Errorf("gave up after %v: too few packets get through", limit)
+	ErrTooSlow = fmt.Errorf("gave up after %v: the network delays or loses too much", limit)
 )
 
 // A Step is what one kind of operation did.

@@ -38,8 +38,8 @@ type record struct {
 // entryHeaderSize counts the name's length, permissions, seconds, nanoseconds and size.
 const entryHeaderSize = 2 + 2 + 8 + 4 + 8
 
-func (r record) append(b []byte) []byte {
-	b = append(b, byte(r.kind))
+func (r record) encode() []byte {
+	b := []byte{byte(r.kind)}
 	if r.kind >= recordLeave {
 		return b
 	}

@@ -86,7 +86,7 @@ func (s *sender) sendAll(plan *Plan) error {
 			return err
 		}
 	}
-	if err := s.stream.write(append(record{kind: recordEnd}.append(nil), s.summary.Checksum[:]...)); err != nil {
+	if err := s.stream.write(append(record{kind: recordEnd}.encode(), s.summary.Checksum[:]...)); err != nil {
 		return err
 	}
 	s.stream.ship()
@@ -120,7 +120,7 @@ func (s *sender) sendEntry(path string, e entry) error {
 	}
 	r.target = filepath.ToSlash(target)
 	s.summary.Links++
-	return s.stream.write(r.append(nil))
+	return s.stream.write(r.encode())
 }
 
 func describe(e entry, info fs.FileInfo) record {
@@ -135,7 +135,7 @@ func describe(e entry, info fs.FileInfo) record {
 }
 
 func (s *sender) sendFolder(path string, r record, inside []entry) error {
-	if err := s.stream.write(r.append(nil)); err != nil {
+	if err := s.stream.write(r.encode()); err != nil {
 		return err
 	}
 	for _, e := range inside {
@@ -144,7 +144,7 @@ func (s *sender) sendFolder(path string, r record, inside []entry) error {
 		}
 	}
 	s.summary.Folders++
-	return s.stream.write(record{kind: recordLeave}.append(nil))
+	return s.stream.write(record{kind: recordLeave}.encode())
 }
 
 func (s *sender) sendFile(path string, e entry) error {
@@ -153,7 +153,7 @@ func (s *sender) sendFile(path string, e entry) error {
 		return pathError(path, err)
 	}
 	defer file.Close()
-	if err := s.stream.write(describe(e, info).append(nil)); err != nil {
+	if err := s.stream.write(describe(e, info).encode()); err != nil {
 		return err
 	}
 	s.hash.Reset()
