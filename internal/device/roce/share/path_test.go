@@ -11,6 +11,7 @@ import (
 	"github.com/weft-rdma/weft/internal/link"
 	"github.com/weft-rdma/weft/internal/link/udp"
 	"github.com/weft-rdma/weft/internal/wire/ib"
+	"github.com/weft-rdma/weft/internal/wire/mad"
 	"github.com/weft-rdma/weft/verbs"
 )
 
@@ -71,4 +72,32 @@ func TestAShortcutIsTakenOnlyWhileProbesAreAnswered(t *testing.T) {
 	wantPath(standard, "after silence")
 	answer(read(direct)[4:])
 	wantPath(direct, "after a new answer")
+}
+
+// A process that has just started may win port 4791 from the members of a holder that has just ended.
+func TestANewHolderRejectsNoRequestBeforeMembersCanJoin(t *testing.T) {
+	addr, opened := ownAddr(t), clock.Now()
+	port, _, err := share.Open(udp.NewPortable(), []netip.Addr{addr}, new(uint64))
+	must(t, err)
+	defer port.Close()
+	sender := listenUDP(t, ownAddr(t), 0)
+	request := mad.Message{Kind: mad.Request, Service: mad.SpaceTCP.Service(1)}
+	for now, want := range map[clock.Time]int{opened: 1, clock.Now().Add(time.Second): 2} {
+		for _, qp := range []uint32{mad.QP, 0x123456} {
+			h := ib.Header{Opcode: ib.SendOnly.In(ib.UD), DestQP: qp}
+			packet := make([]byte, h.Opcode.PacketSize(mad.Size))
+			copy(h.Put(packet, mad.Size), request.Encode()[:])
+			_, err := sender.WriteToUDPAddrPort(packet, netip.AddrPortFrom(addr, ib.Port))
+			must(t, err)
+		}
+		got := 0
+		eventually(t, "the packet that needs no answer is in", func() bool {
+			batch := port.Receive(now)
+			got += len(batch)
+			return len(batch) > 0 && ib.DestQP(batch[len(batch)-1].Data) != mad.QP
+		})
+		if got != want {
+			t.Errorf("%v after opening, the holder took %d packets for its own, want %d", now.Sub(opened), got, want)
+		}
+	}
 }

@@ -74,7 +74,7 @@ func (p *Port) sort(d *link.Datagram, now clock.Time) {
 		case ok && claim.by != nil:
 			p.wrap(d, packet, claim.port)
 			continue
-		case ok && !claimed && !settled: // its owner may be about to join
+		case ok && !claimed && !settled && ib.DestQP(packet) == mad.QP: // its owner may be about to join, so do not reject it
 			continue
 		}
 		p.received = append(p.received, link.Datagram{Route: d.Route, Data: packet, Segment: len(packet)})

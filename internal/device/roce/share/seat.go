@@ -87,9 +87,10 @@ func (s *seat) hold() error {
 		return fmt.Errorf("TCP %v, by which processes share RoCE: %w", port, address.Cause(err))
 	}
 	h := &holder{listener: listener, claims: map[uint64]claim{}, members: map[*member]struct{}{}}
+	// Even a process that has just started may have won the port from members that are about to join.
+	h.settledAt = clock.Now().Add(settleTime)
 	for key, own := range s.own {
 		h.claims[key] = claim{port: own.port}
-		h.settledAt = clock.Now().Add(settleTime)
 	}
 	s.holder.Store(h)
 	h.accepting.Go(h.accept)
