@@ -118,6 +118,9 @@ func (p *pair) showSend(ctx context.Context) (Step, error) {
 
 func (p *pair) showWrite(ctx context.Context) (Step, error) {
 	return p.measure(fabric.OpWrite, func(size int) (time.Duration, error) {
+		if _, err := pass(ctx, p.b, p.a, nil); err != nil { // B says that it has finished looking
+			return 0, err
+		}
 		data := p.fresh(p.a, size)
 		took, err := timed(func() error { return p.a.Write(ctx, data, p.b.memory.Remote()) })
 		if err == nil {
@@ -131,12 +134,13 @@ func (p *pair) showWrite(ctx context.Context) (Step, error) {
 }
 
 func (p *pair) showRead(ctx context.Context) (Step, error) {
+	p.fresh(p.b, largest)
+	if _, err := pass(ctx, p.b, p.a, nil); err != nil { // B says that the data is ready
+		return Step{Op: fabric.OpRead}, err
+	}
 	return p.measure(fabric.OpRead, func(size int) (time.Duration, error) {
-		p.fresh(p.b, size)
-		if _, err := pass(ctx, p.b, p.a, nil); err != nil { // B says that the data is ready
-			return 0, err
-		}
-		took, err := timed(func() error { return p.a.Read(ctx, p.a.memory.Bytes()[:size], p.b.memory.Remote()) })
+		buffer := p.fresh(p.a, size) // so that a read which does nothing is caught
+		took, err := timed(func() error { return p.a.Read(ctx, buffer, p.b.memory.Remote()) })
 		if err != nil {
 			return 0, err
 		}
