@@ -167,7 +167,8 @@ func (e *Endpoint) recall(cause error) {
 		e.err = cause
 	}
 	// What succeeded before the end is still reported as a success.
-	for e.requests.Len()+e.places.Len() > 0 && (*engine)(e.domain).Progress(0) {
+	for more := true; more && e.requests.Len()+e.places.Len() > 0; {
+		more = (*engine)(e.domain).Progress(0)
 	}
 	e.abandon(cause)
 }
