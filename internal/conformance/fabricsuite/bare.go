@@ -149,7 +149,7 @@ func brokenProtocolIsNamed(f *fixture) {
 		}
 		f.wantError(f.next(e).Err, fabric.ErrProtocol, cause)
 		var err error
-		for range len(messages) {
+		for range messages {
 			_, err = e.Recv(f.ctx, nil)
 		}
 		f.wantError(err, fabric.ErrProtocol, cause)

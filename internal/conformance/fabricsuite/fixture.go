@@ -128,7 +128,9 @@ func (f *fixture) ask(dialer *fabric.Endpoint, d *fabric.Domain) *fabric.Request
 	l := f.listen(d, fabric.Config{})
 	f.must(dialer.Connect(f.ctx, l.URL()))
 	request, err := l.Next(f.ctx)
-	f.must(err)
+	if err != nil {
+		f.Fatalf("no request came (%v), and the dial ended with: %v", err, dialer.Wait(f.ctx))
+	}
 	return request
 }
 

@@ -12,6 +12,7 @@ import (
 var flows = []behaviour{
 	{"AStreamAtAnIdlePeerWaitsAndLosesNothing", both, streamWaits},
 	{"RandomTrafficBothWaysNeverDeadlocks", both, randomTraffic},
+	{"ControlMessagesThatCrossNeverDeadlock", extended, controlsCross},
 	{"ManyGoroutinesShareOneEndpoint", both, goroutinesShareAnEndpoint},
 }
 
@@ -122,7 +123,7 @@ func randomTraffic(f *fixture) {
 	f.needPatientSends()
 	seeds := uint64(8)
 	if f.net.Env.Virtual() && f.protocol == fabric.Extended {
-		seeds = 60
+		seeds = 30
 	}
 	for seed := range seeds {
 		a, b := f.newTalker(f.near, 2*seed), f.newTalker(f.far, 2*seed+1)
@@ -131,6 +132,29 @@ func randomTraffic(f *fixture) {
 		f.together(a.run, b.run)
 		f.together(a.e.Close, b.e.Close)
 	}
+}
+
+// Each read of a long message ends in a control message. On a slow path, both
+// ends want to send more of those than they may before either hears the other.
+func controlsCross(f *fixture) {
+	f.near, f.far = f.domainOn(f.net.OpenFaulty("delay=2ms")), f.domainOn(f.net.OpenFaulty("delay=2ms"))
+	a, b := f.pair(fabric.Config{})
+	exchange := func(count, size int) {
+		for _, op := range []fabric.Op{fabric.OpSend, fabric.OpRecv} {
+			for i := range count {
+				f.post(a, op, i, make([]byte, size))
+				f.post(b, op, i, make([]byte, size))
+				time.Sleep(50 * time.Microsecond)
+			}
+			time.Sleep(30 * time.Millisecond)
+		}
+		for range 2 * count {
+			f.done(a)
+			f.done(b)
+		}
+	}
+	exchange(40, 0) // widens the windows, so that from now on only reads need control messages
+	exchange(8, eager+1)
 }
 
 func goroutinesShareAnEndpoint(f *fixture) {

@@ -24,7 +24,7 @@ var transfers = []behaviour{
 	{"ASharedQueueNamesEachEndpoint", both, sharedQueueNamesEachEndpoint},
 }
 
-const huge = 2<<20 + 3
+const huge = 3<<20 + 3
 
 var sizes = []int{0, 1, 255, 256, 257, eager - 1, eager, eager + 1, eager + 16, eager + 17, long, huge}
 
