@@ -156,8 +156,9 @@ func (l *Loop) run() {
 		}
 		polled := now.Sub(l.lastPoll) < pollerGone
 		if !polled && (worked || !l.virtual && now.Sub(lastWork) < spinTime) {
+			due := worked && l.sleepers > 0 || spins%spinsPerYield == 0
 			l.mu.Unlock()
-			l.yield(worked && l.sleepers > 0 || spins%spinsPerYield == 0)
+			l.yield(due)
 			l.mu.Lock()
 			continue
 		}
