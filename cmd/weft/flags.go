@@ -37,8 +37,9 @@ type deviceFlags verbs.Config
 func (f *deviceFlags) register(command *cobra.Command) {
 	flags := command.Flags()
 	flags.StringVar(&f.Capture, "capture", "", "write every packet to this pcapng `FILE` (default $WEFT_CAPTURE)")
-	flags.StringVar(&f.Faults, "faults", "", "damage packets as they leave, by a `LIST` like "+
-		"loss=0.01,reorder=0.01,duplicate=0.01,corrupt=0.001,delay=1ms,seed=1 (default $WEFT_FAULTS)")
+	flags.StringVar(&f.Faults, "faults", "", "damage traffic as it leaves, by a `LIST` like "+
+		"loss=0.01,reorder=0.01,duplicate=0.01,corrupt=0.001,delay=1ms,seed=1 or, on iwarp and shm, split=0.1,cut=0.0001,delay=1ms (default $WEFT_FAULTS)")
+	flags.BoolVar(&f.CRC, "crc", false, "ask for iWARP's CRC")
 	flags.BoolVar(&f.Portable, "portable", false, "use none of this system's fast paths")
 }
 
@@ -60,6 +61,9 @@ func (f *deviceFlags) open(ctx context.Context, url string, listen bool) (*verbs
 		return nil, usageError{err}
 	}
 	if !listen {
+		if u.Port == 0 {
+			return nil, usagef("port 0 is only for listening: give the port that the listener printed")
+		}
 		if url, err = verbs.Route(ctx, url); err != nil {
 			return nil, asUsage(err)
 		}

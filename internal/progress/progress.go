@@ -120,8 +120,10 @@ func (l *Loop) UnlockIdle() {
 	l.Unlock()
 	if l.virtual {
 		time.Sleep(virtualPause)
-	} else {
-		l.yield(due)
+		return
+	}
+	if l.yield(due); due {
+		yieldCPU() // to a peer that may be waiting for this very CPU
 	}
 }
 
@@ -156,8 +158,9 @@ func (l *Loop) run() {
 		}
 		polled := now.Sub(l.lastPoll) < pollerGone
 		if !polled && (worked || !l.virtual && now.Sub(lastWork) < spinTime) {
+			due := worked && l.sleepers > 0 || spins%spinsPerYield == 0
 			l.mu.Unlock()
-			l.yield(worked && l.sleepers > 0 || spins%spinsPerYield == 0)
+			l.yield(due)
 			l.mu.Lock()
 			continue
 		}

@@ -45,15 +45,17 @@ type conn struct {
 	state        connState
 	id, remoteID uint32
 	transaction  uint64
+	asked        uint64 // the transaction of the peer's request
 	flow         flow
 	qp           *queuePair
 	config       driver.ConnConfig
 
-	request  *mad.Message // ours or the peer's, until the connection is made
-	passive  bool
-	listener *listener      // while the request waits in its backlog
-	service  driver.Service // the result of a resolution
-	pending  bool           // the peer has said that its program is yet to answer
+	request   *mad.Message // ours or the peer's, until the connection is made
+	passive   bool
+	listener  *listener      // while the request waits in its backlog
+	service   driver.Service // the result of a resolution
+	pending   bool           // the peer has said that its program is yet to answer
+	pendingID uint32         // its communication ID in that message
 
 	timer    clock.Timer
 	last     *[mad.Size]byte // the message to repeat
@@ -134,7 +136,9 @@ func (c *conn) receive(p *packet, m *mad.Message) {
 	case m.Kind == mad.ReadyToUse:
 		c.establish()
 	case m.Kind == mad.Pending && c.state <= accepting:
-		c.pending, c.repeatIn = true, max(c.repeatIn, maxRepeat/4)
+		c.pending, c.pendingID, c.repeatIn = true, m.LocalID, max(c.repeatIn, maxRepeat/4)
+	case m.Kind == mad.Reject && m.Reason == mad.ReasonNoListener && c.pending && m.LocalID != c.pendingID:
+		c.Count.DropStale++ // the listener has closed, and this is not from the process that has our request
 	case m.Kind == mad.Reject:
 		c.receiveReject(m)
 	case m.Kind == mad.DisconnectRequest && (c.qp == nil || m.QP == c.qp.Num):
@@ -207,7 +211,7 @@ func (c *conn) finish(cause error, answer *[mad.Size]byte) {
 			answer = (&mad.Message{Kind: mad.Reject, Transaction: c.request.Transaction, LocalID: c.id, RemoteID: c.remoteID,
 				Reason: mad.ReasonStale}).Encode()
 		}
-		c.remember(key, answer)
+		c.remember(endedKey{key, c.asked}, answer)
 	}
 }
 

@@ -127,8 +127,22 @@ func (l *listener) shut(cause error) bool {
 	for l.backlog.Len() > 0 {
 		(*l.backlog.At(0)).refuse(mad.ReasonNoListener, nil, cause)
 	}
+	// From now on a repeated request may reach another process, which will say
+	// that nobody listens. Those that the program has taken must know better.
+	for _, c := range l.device.cm.requests {
+		if c.state <= accepting && c.Local.Port() == l.addr.Port() {
+			c.tellPending()
+		}
+	}
 	l.changed.Raise()
 	return true
+}
+
+// tellPending tells a dialer that its request is here. A resolution has no such message.
+func (c *conn) tellPending() {
+	if c.request.Kind == mad.Request {
+		c.tell(mad.Message{Kind: mad.Pending, About: mad.AboutRequest, ResponseTimeout: pendingTimeout})
+	}
 }
 
 func (l *listener) closeWith(cause error) {
@@ -154,7 +168,7 @@ func (l *listener) Close() error {
 func (m *manager) receiveRequest(p *packet, request *mad.Message) {
 	local, remote := p.route.Dst.Addr(), p.route.Src.Addr()
 	key := remoteKey{remote, request.LocalID}
-	if m.answerDuplicate(p, key) {
+	if m.answerDuplicate(p, endedKey{key, request.Transaction}) {
 		m.Count.Duplicates++
 		return
 	}
@@ -178,7 +192,7 @@ func (m *manager) receiveRequest(p *packet, request *mad.Message) {
 		c.device, c.passive, c.listener, c.flow = l.device, true, l, m.flowBack(p, request.LocalID)
 		c.remoteID, c.transaction, c.request, c.Data = request.LocalID, request.Transaction, new(*request), bytes.Clone(data)
 		c.Local, c.Remote = netip.AddrPortFrom(local, l.addr.Port()), netip.AddrPortFrom(remote, from.Port())
-		c.request.Data, c.giveUpAt = nil, m.now.Add(ib.Timeout(pendingTimeout))
+		c.asked, c.request.Data, c.giveUpAt = request.Transaction, nil, m.now.Add(ib.Timeout(pendingTimeout))
 		m.timers.Set(&c.timer, c.giveUpAt)
 		m.requests[key] = c
 		l.backlog.Push(c)
@@ -188,10 +202,10 @@ func (m *manager) receiveRequest(p *packet, request *mad.Message) {
 	m.answer(p, request, refusalOf(request, refusal))
 }
 
-func (m *manager) answerDuplicate(p *packet, key remoteKey) bool {
-	if c := m.requests[key]; c != nil {
-		if c.state == offered && c.request.Kind == mad.Request {
-			c.tell(mad.Message{Kind: mad.Pending, About: mad.AboutRequest, ResponseTimeout: pendingTimeout})
+func (m *manager) answerDuplicate(p *packet, key endedKey) bool {
+	if c := m.requests[key.remoteKey]; c != nil {
+		if c.state == offered {
+			c.tellPending()
 		}
 		return true
 	}

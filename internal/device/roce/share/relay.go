@@ -58,7 +58,7 @@ func (p *Port) sort(d *link.Datagram, now clock.Time) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	settled := now >= h.settledAt
-	if len(h.members) == 0 && settled {
+	if len(h.members) == 0 && settled || len(d.Data) == 0 {
 		p.received = append(p.received, *d)
 		return
 	}
@@ -74,7 +74,7 @@ func (p *Port) sort(d *link.Datagram, now clock.Time) {
 		case ok && claim.by != nil:
 			p.wrap(d, packet, claim.port)
 			continue
-		case ok && !claimed && !settled: // its owner may be about to join
+		case ok && !claimed && !settled && ib.DestQP(packet) == mad.QP: // its owner may be about to join, so do not reject it
 			continue
 		}
 		p.received = append(p.received, link.Datagram{Route: d.Route, Data: packet, Segment: len(packet)})
