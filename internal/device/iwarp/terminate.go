@@ -89,6 +89,9 @@ func (c *channel) terminated(body []byte) {
 	}
 	fault, culprit, named := ddp.ParseTerminate(body)
 	status, cause := interpret(fault)
+	if fault == ddp.LocalFailure && named { // it failed in carrying out that request
+		status = driver.StatusRemoteOperation
+	}
 	if status == driver.StatusSuccess {
 		c.Stop(fmt.Errorf("%w: its Terminate says: %v", driver.ErrAborted, fault))
 		return
