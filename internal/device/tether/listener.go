@@ -162,8 +162,8 @@ func (l *listener) Next(ctx context.Context) (driver.Request, error) {
 }
 
 func (l *listener) Close() error {
+	l.sockets.Close() // first, so that a dialer who is dropped and tries again finds no listener
 	l.cancel()
-	l.sockets.Close()
 	l.tasks.Wait()
 	for {
 		select {
