@@ -21,13 +21,17 @@ type visit struct {
 	socket          net.Conn
 	memory          []byte
 	request, answer letter
+	dialed          bool
 }
 
 func (v *visit) Discard() {
-	v.socket.Close()
 	if v.memory != nil {
+		if v.dialed { // the listener may have accepted meanwhile
+			endsOf(v.memory)[0].ending.Store(uint32(endedInOrder))
+		}
 		unmap(v.memory)
 	}
+	v.socket.Close()
 }
 
 // call makes a request at a place, and returns once that has been accepted.
@@ -39,7 +43,7 @@ func (d *device) call(ctx context.Context, at place, request letter) (*visit, er
 	if err != nil {
 		return nil, address.Cause(err)
 	}
-	v := &visit{device: d, socket: socket, request: request}
+	v := &visit{device: d, socket: socket, request: request, dialed: true}
 	var local error
 	switch err = tether.Converse(ctx, socket, func() error {
 		_ = request.send(socket) // if it fails, so does the wait for an answer
@@ -64,7 +68,19 @@ func (d *device) call(ctx context.Context, at place, request letter) (*visit, er
 		return v, nil
 	}
 	v.Discard()
+	if ctx.Err() == nil && !v.answer.Rejected && d.vacant(ctx, at) {
+		err = soft.NoListener(request.To)
+	}
 	return nil, err
+}
+
+// vacant reports whether nobody listens at a place.
+func (d *device) vacant(ctx context.Context, at place) bool {
+	socket, err := d.meeting.dial(ctx, at)
+	if err == nil {
+		socket.Close()
+	}
+	return errors.Is(err, stream.ErrRefused)
 }
 
 // addressed returns request with the addresses of a call to addr.
@@ -86,12 +102,12 @@ func (d *device) dial(ctx context.Context, addr netip.AddrPort, config driver.Co
 	if err != nil {
 		return tether.Terms{}, err
 	}
-	return v.terms(config, true), nil
+	return v.terms(config), nil
 }
 
-func (v *visit) terms(ours driver.ConnConfig, dialed bool) tether.Terms {
+func (v *visit) terms(ours driver.ConnConfig) tether.Terms {
 	terms, theirs := tether.Terms{Local: v.request.To, Remote: v.request.From, Discard: v.Discard}, v.request.config()
-	if dialed {
+	if v.dialed {
 		terms.Local, terms.Remote, theirs = terms.Remote, terms.Local, v.answer.config()
 	} else {
 		ours.Timeout, ours.Retries = theirs.Timeout, theirs.Retries
@@ -101,7 +117,7 @@ func (v *visit) terms(ours driver.ConnConfig, dialed bool) tether.Terms {
 	terms.Start = func(q *tether.QueuePair) (_ tether.Channel, err error) {
 		c := &channel{QueuePair: q, rnrRetries: ours.RNRRetries, peerRNRDelay: theirs.RNRDelay}
 		c.watchdog.Fire, c.rnrTimer.Fire = c.bark, c.giveUpOnReceive
-		c.pipe, err = v.device.newPipe(v.memory, v.socket, dialed, c)
+		c.pipe, err = v.device.newPipe(v.memory, v.socket, v.dialed, c)
 		return c, err
 	}
 	return terms
@@ -173,7 +189,7 @@ func (v *visit) Accept(config driver.ConnConfig) (tether.Terms, error) {
 		v.Discard()
 		return tether.Terms{}, tether.Gone(err)
 	}
-	return v.terms(config, false), nil
+	return v.terms(config), nil
 }
 
 func (v *visit) Answer(service driver.Service) error {

@@ -34,6 +34,9 @@ type pipe struct {
 	busyAt       clock.Time
 }
 
+// endsOf returns the controls of a pipe's memory: the dialer's, then the listener's.
+func endsOf(memory []byte) *[2]controls { return (*[2]controls)(unsafe.Pointer(&memory[0])) }
+
 // newPipe takes over memory and socket, also if it fails.
 func (d *device) newPipe(memory []byte, socket net.Conn, dialed bool, u user) (*pipe, error) {
 	p := &pipe{device: d, user: u, memory: memory, chime: [1][]byte{make([]byte, 1, 64)}}
@@ -42,7 +45,7 @@ func (d *device) newPipe(memory []byte, socket net.Conn, dialed bool, u user) (*
 		unmap(memory)
 		return nil, err
 	}
-	ends, side := (*[2]controls)(unsafe.Pointer(&memory[0])), 1
+	ends, side := endsOf(memory), 1
 	if dialed {
 		side = 0
 	}
