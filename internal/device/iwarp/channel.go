@@ -162,6 +162,8 @@ func (c *channel) lose(err error) {
 	switch midway := len(c.in.held)+c.in.left+c.in.skip > 0; {
 	case errors.Is(err, io.EOF) && !midway:
 		c.Stop(driver.ErrDisconnected)
+	case c.quiet && c.in.awaited != 0: // a dialer that closes with our reply unread causes a reset
+		c.Stop(tether.Gone(err))
 	case errors.Is(err, io.EOF):
 		c.Stop(fmt.Errorf("%w: the stream ended in the middle of a segment", driver.ErrAborted))
 	default:
