@@ -219,6 +219,7 @@ func (c *channel) close() {
 	c.tap.Close()
 	c.out.release(d)
 	c.socket = nil
+	delete(d.blocked, c)
 	if delete(d.closing, c); d.latest == c {
 		d.latest = nil
 	}

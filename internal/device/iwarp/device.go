@@ -52,6 +52,7 @@ type device struct {
 	spare     [][]byte // staging buffers
 	short     [][]byte // the result of shortened
 
+	blocked map[*channel]struct{} // those whose batch waits for room in the socket
 	closing map[*channel]struct{}
 	closed  progress.Signal
 }
@@ -67,6 +68,7 @@ func (Kind) Open(addr netip.Addr, config driver.Config) (driver.Device, error) {
 	if err != nil {
 		return nil, err
 	}
+	d.blocked, d.Revoking = map[*channel]struct{}{}, d.letGo
 	d.close = sync.OnceValue(d.shutDown)
 	d.Start(d, false)
 	return d, nil

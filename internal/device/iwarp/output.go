@@ -8,6 +8,7 @@ import (
 	"github.com/weft-rdma/weft/internal/driver"
 	"github.com/weft-rdma/weft/internal/link/stream"
 	"github.com/weft-rdma/weft/internal/ring"
+	"github.com/weft-rdma/weft/internal/span"
 	"github.com/weft-rdma/weft/internal/wire/ddp"
 	"github.com/weft-rdma/weft/internal/wire/mpa"
 )
@@ -46,6 +47,7 @@ type sender struct {
 	blocked  bool  // the socket is full
 	broken   error // writing has failed
 	finished bool
+	detached bool // the batch no longer lies in the program's memory
 }
 
 // full reports whether the batch should leave before another segment is built.
@@ -130,7 +132,9 @@ var errCut = errors.New("the connection was cut by a fault")
 // write writes as much of the batch as the socket takes.
 func (c *channel) write() {
 	s := &c.out
-	s.cut()
+	if s.cut(); s.blocked {
+		delete(c.device.blocked, c)
+	}
 	for s.blocked = false; s.next < len(s.pieces) && s.broken == nil; {
 		if c.Faults.Cuts() {
 			s.broken = errCut
@@ -143,6 +147,7 @@ func (c *channel) write() {
 		c.Count.BytesSent += uint64(n)
 		s.written += int64(n)
 		if s.blocked = n == 0 && s.broken == nil; s.blocked {
+			c.device.blocked[c] = struct{}{}
 			return
 		}
 		s.consume(n)
@@ -165,7 +170,7 @@ func (s *sender) release(d *device) {
 		d.spare = append(d.spare, s.staging[:0])
 	}
 	clear(s.pieces)
-	s.staging, s.loose, s.pieces, s.next = nil, 0, s.pieces[:0], 0
+	s.staging, s.loose, s.pieces, s.next, s.detached = nil, 0, s.pieces[:0], 0, false
 }
 
 // detach copies what is left of the batch out of the program's memory.
@@ -173,14 +178,25 @@ func (s *sender) detach(d *device) {
 	s.cut()
 	rest := slices.Concat(s.pieces[s.next:]...)
 	if s.release(d); len(rest) > 0 {
-		s.pieces = append(s.pieces, rest)
+		s.pieces, s.detached = append(s.pieces, rest), true
+	}
+}
+
+// letGo detaches the batches that lie in memory, so that each can end in a whole
+// FPDU and the peer can be told why no more follows.
+func (d *device) letGo(memory []byte) {
+	holds := func(piece []byte) bool { return span.Address(piece)-span.Address(memory) < uint64(len(memory)) }
+	for c := range d.blocked {
+		if s := &c.out; slices.ContainsFunc(s.pieces[s.next:], holds) {
+			s.detach(d)
+		}
 	}
 }
 
 // revoked returns an error if the unwritten part of the batch may lie in memory that is closed.
 func (c *channel) revoked() error {
 	s := &c.out
-	if s.next == len(s.pieces) {
+	if s.next == len(s.pieces) || s.detached {
 		return nil
 	}
 	for i := range min(c.Cursor+1, c.Sends.Len()) {

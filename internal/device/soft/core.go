@@ -55,6 +55,8 @@ type Core struct {
 	RecvsPosted uint64
 	// Share, if set, may supply the memory of Alloc. It runs without the lock.
 	Share func(size int, access driver.Access) ([]byte, Shared)
+	// Revoking, if set, is called under the lock when a key stops standing for memory.
+	Revoking func(memory []byte)
 
 	transport   Transport
 	grants      map[uint32]*grant // by the index part of their key

@@ -42,6 +42,9 @@ func (c *Core) issue(g *grant) {
 
 func (c *Core) revoke(g *grant) {
 	delete(c.grants, g.key>>keyByteBits)
+	if c.Revoking != nil && len(g.buffer) > 0 {
+		c.Revoking(g.buffer)
+	}
 	if g.shared != nil {
 		g.shared.Revoke()
 		g.shared = nil
