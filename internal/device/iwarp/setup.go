@@ -109,6 +109,8 @@ func (d *device) ask(ctx context.Context, addr netip.AddrPort, request mpa.Frame
 	switch {
 	case errors.Is(err, stream.ErrRefused):
 		return nil, soft.NoListener(addr)
+	case errors.Is(err, stream.ErrReset): // the listener closed with the connection in its backlog
+		return nil, errHungUp
 	case err != nil:
 		return nil, fmt.Errorf("%w: check the address, and that TCP port %d is open: %w", driver.ErrUnreachable, addr.Port(), address.Cause(err))
 	}

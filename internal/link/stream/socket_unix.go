@@ -16,6 +16,7 @@ import (
 const (
 	ErrRefused = syscall.ECONNREFUSED
 	ErrInUse   = syscall.EADDRINUSE
+	ErrReset   = syscall.ECONNRESET
 )
 
 type handle struct{ fd int }

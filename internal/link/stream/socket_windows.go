@@ -17,6 +17,7 @@ import (
 const (
 	ErrRefused = windows.WSAECONNREFUSED
 	ErrInUse   = windows.WSAEADDRINUSE
+	ErrReset   = windows.WSAECONNRESET
 )
 
 // A handle leaves its socket with package net, which sees nothing of calls that are not overlapped.
