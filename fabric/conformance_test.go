@@ -16,4 +16,8 @@ func TestConformance(t *testing.T) {
 	}
 }
 
-func TestSteadyState(t *testing.T) { fabricsuite.RunAlone(t, testnet.Loopback) }
+func TestSteadyState(t *testing.T) {
+	for _, env := range []testnet.Env{testnet.Loopback, testnet.IWARP, testnet.SHM} {
+		t.Run(env.Name, func(t *testing.T) { fabricsuite.RunAlone(t, env) })
+	}
+}

@@ -178,11 +178,20 @@ func (n *node) dials(count int, listener *verbs.Listener) []*verbs.Conn {
 	return conns
 }
 
+// overflows waits until dials that are under way have filled a listener's backlog.
+func (n *node) overflows() {
+	if !n.hasPackets() { // the dialers wait, and nothing is dropped
+		time.Sleep(5 * moment)
+		return
+	}
+	n.until("DropBacklog rises", func() bool { return n.device.Counters().DropBacklog > 0 })
+}
+
 func dialersBeyondTheBacklogKeepTrying(r *rig) {
 	client, server := r.node(0), r.node(0)
 	listener := server.listen(verbs.ListenConfig{Backlog: 2})
 	conns := client.dials(4, listener)
-	r.until("DropBacklog rises", func() bool { return server.device.Counters().DropBacklog > 0 })
+	server.overflows()
 	for range conns {
 		server.rc().serve(listener)()
 	}
@@ -204,6 +213,10 @@ func cancelledDialWithdrawsItsRequest(r *rig) {
 	if err == nil {
 		err = conn.Wait(r.ctx)
 	}
+	if err == nil && !r.hasPackets() { // a reliable link has no confirmation to wait for
+		b.conn = conn
+		err = b.ended()
+	}
 	refused(err, verbs.ErrDisconnected)
 }
 
@@ -213,7 +226,7 @@ func requestThatIsNeverAcceptedTimesOut(r *rig) {
 }
 
 func dialOfAMutePeerTimesOut(r *rig) {
-	a, mute := r.node(0).rc(), r.nodeOn(r.net.OpenFaulty("loss=1"))
+	a, mute := r.node(0).rc(), r.faultyNode(0, "loss=1")
 	config := verbs.ConnConfig{ConnectTimeout: 50 * time.Millisecond}
 	refused(errorOf(a.qp.Dial(r.ctx, mute.listen(verbs.ListenConfig{}).URL(), config)), verbs.ErrUnreachable, "50ms")
 }

@@ -103,7 +103,7 @@ func closingAListenerEndsTheDialsUnderWay(r *rig) {
 	client, server := r.node(0), r.node(0)
 	listener := server.listen(verbs.ListenConfig{Backlog: 50})
 	conns := client.dials(100, listener)
-	r.until("the backlog is full", func() bool { return server.device.Counters().DropBacklog > 0 })
+	server.overflows()
 	check(listener.Close())
 	for _, conn := range conns {
 		refused(conn.Wait(r.ctx), verbs.ErrNoListener)

@@ -13,19 +13,21 @@ import (
 	"github.com/weft-rdma/weft/verbs"
 )
 
-var footprint = group{real: true, lossless: true, alone: true, tests: []test{
+var footprint = group{real: true, lossless: true, alone: true, costly: true, tests: []test{
 	steadyTrafficAllocatesNothing, idleWaitCostsNoCPUAndCanBeCancelled, waitForAReceiveCostsLittleCPU,
 	pollerLetsAGoroutineThatAllocatesRun, manyIdleConnectionsCostLittleMemory,
 }}
 
-var leaks = group{real: true, alone: true, tests: []test{closeLeavesNoGoroutineOrFile, clientsComeAndGoWithoutATrace}}
+var leaks = group{real: true, alone: true, tests: []test{closeLeavesNoGoroutineOrFile}}
+
+var churn = group{real: true, alone: true, costly: true, tests: []test{clientsComeAndGoWithoutATrace}}
 
 func steadyTrafficAllocatesNothing(r *rig) {
 	if raceDetector {
 		r.Skip("the race detector allocates")
 	}
 	a, b := r.pair(0)
-	size := 3 * a.limits.MTU
+	size := 3 * a.mtu()
 	local, sink, target := a.blank(size), b.blank(size), b.expose(make([]byte, size), remoteRights)
 	requests := []verbs.SendRequest{
 		{Op: verbs.OpWrite, Buffer: local[:8], Remote: target, Flags: verbs.Inline},

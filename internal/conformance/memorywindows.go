@@ -91,7 +91,7 @@ func sendCannotInvalidateARegion(r *rig) {
 	a, b := r.pair(verbs.CanWindows)
 	region := b.region(make([]byte, 8), allRights)
 	b.expect(1, 0)
-	a.attempt(verbs.SendRequest{Flags: verbs.WithInvalidate, Remote: region.Remote()}, verbs.StatusRemoteAccess, "invalidate")
+	a.turnedDown(verbs.SendRequest{Flags: verbs.WithInvalidate, Remote: region.Remote()}, verbs.StatusRemoteAccess, "invalidate")
 	b.failed(1, verbs.StatusRemoteAccess, "invalidate")
 	other, _ := connect(a.rc(), b.rc())
 	other.read(region.Remote())

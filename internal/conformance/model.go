@@ -100,8 +100,16 @@ func (p *program) expectArrival(request verbs.SendRequest, content []byte) {
 	})
 }
 
+// lastOp returns an operation whose completion shows that the peer has done all before it.
+func (p *program) lastOp() verbs.Op {
+	if p.a.can(verbs.CanConfirm) {
+		return verbs.OpWrite
+	}
+	return verbs.OpRead
+}
+
 func (p *program) run() {
-	p.requests = append(p.requests, verbs.SendRequest{ID: uint64(len(p.requests)), Op: verbs.OpWrite})
+	p.requests = append(p.requests, verbs.SendRequest{ID: uint64(len(p.requests)), Op: p.lastOp()})
 	for _, request := range p.requests {
 		p.a.post(request)
 	}

@@ -11,7 +11,7 @@ var protection = group{tests: []test{
 	wrongKeyIsRefused, keyOfAnotherDomainIsRefused, keyOfAClosedRegionIsRefused, accessOutOfBoundsIsRefused,
 	wrappingAddressIsRefused, missingRightIsRefused, misalignedAtomicIsRefused, longWriteThatEndsOutOfBoundsWritesNothing,
 	queuePairDeniesWhatARegionGrants, messageLongerThanItsReceiveFailsBothEnds, failureFlushesTheRequestsBehindIt,
-	unregisteredBufferIsRefusedAtThePost,
+	nothingLandsBehindARefusedWrite, unregisteredBufferIsRefusedAtThePost,
 }}
 
 // rights maps the node's one-sided operations to the right that each needs.
@@ -27,7 +27,7 @@ func (n *node) rights() map[verbs.Op]verbs.Access {
 func trespass(a, b *end, op verbs.Op, at verbs.Remote, status verbs.Status, cause string) {
 	b.expect(7, 8)
 	local := a.buffer(pattern(8, 99))
-	a.attempt(verbs.SendRequest{Op: op, Buffer: local, Remote: at, Value: 1}, status, fmt.Sprintf("%#x", at.Key))
+	a.turnedDown(verbs.SendRequest{Op: op, Buffer: local, Remote: at, Value: 1}, status, fmt.Sprintf("%#x", at.Key))
 	a.holds(local, pattern(8, 99))
 	event := b.event(verbs.EventQueuePairFailed)
 	equal("the event's queue pair", event.QueuePair, b.qp)
@@ -110,10 +110,10 @@ func misalignedAtomicIsRefused(r *rig) {
 
 func longWriteThatEndsOutOfBoundsWritesNothing(r *rig) {
 	a, b := r.pair(0)
-	size := 3 * a.limits.MTU
+	size := 3 * a.mtu()
 	memory := b.blank(size + guard)
 	write := verbs.SendRequest{Op: verbs.OpWrite, Buffer: a.buffer(pattern(size+1, 1)), Remote: b.expose(memory[:size], verbs.RemoteWrite)}
-	a.attempt(write, verbs.StatusRemoteAccess)
+	a.turnedDown(write, verbs.StatusRemoteAccess)
 	b.holds(memory, make([]byte, size+guard))
 }
 
@@ -134,7 +134,11 @@ func messageLongerThanItsReceiveFailsBothEnds(r *rig) {
 		a, b := r.pair(0)
 		memory := b.blank(room + guard)
 		check(b.qp.PostRecv(verbs.RecvRequest{ID: 1, Buffer: memory[:room]}))
-		a.attempt(verbs.SendRequest{Buffer: a.buffer(pattern(room+1, 1))}, verbs.StatusRemoteInvalidRequest, "receive", room+1)
+		words := []any{"receive"}
+		if a.can(verbs.CanConfirm) { // otherwise the request is gone when the refusal comes
+			words = append(words, room+1)
+		}
+		a.turnedDown(verbs.SendRequest{Buffer: a.buffer(pattern(room+1, 1))}, verbs.StatusRemoteInvalidRequest, words...)
 		b.failed(1, verbs.StatusLocalLength, room)
 		b.holds(memory[room:], make([]byte, guard))
 	}
@@ -144,14 +148,26 @@ func failureFlushesTheRequestsBehindIt(r *rig) {
 	a, b := r.pair(0)
 	target := b.region(make([]byte, 16), verbs.RemoteWrite)
 	good, data := target.Remote(), a.buffer(pattern(8, 1))
-	a.post(verbs.SendRequest{ID: 1, Op: verbs.OpWrite, Buffer: data, Remote: good},
-		verbs.SendRequest{ID: 2, Op: verbs.OpWrite, Buffer: data},
+	bad := verbs.SendRequest{ID: 2, Op: verbs.OpWrite, Buffer: data}
+	if a.unconfirmed(bad) {
+		bad.Op = verbs.OpRead
+	}
+	a.post(verbs.SendRequest{ID: 1, Op: verbs.OpWrite, Buffer: data, Remote: good}, bad,
 		verbs.SendRequest{ID: 3, Op: verbs.OpWrite, Buffer: data, Remote: good.Slice(8, 16), Flags: verbs.Unsignaled})
 	a.done(1)
 	a.failed(2, verbs.StatusRemoteAccess)
 	refused(a.failed(3, verbs.StatusFlushed), verbs.StatusRemoteAccess)
 	b.holds(target.Bytes(), append(pattern(8, 1), make([]byte, 8)...))
 	a.attempt(verbs.SendRequest{ID: 4}, verbs.StatusFlushed)
+}
+
+func nothingLandsBehindARefusedWrite(r *rig) {
+	a, b := r.pair(0)
+	target, data := b.region(make([]byte, 8), verbs.RemoteWrite), a.buffer(pattern(8, 1))
+	a.post(verbs.SendRequest{Op: verbs.OpWrite, Buffer: data}, verbs.SendRequest{Op: verbs.OpWrite, Buffer: data, Remote: target.Remote()})
+	refused(a.ended(), verbs.StatusRemoteAccess)
+	refused(b.ended(), verbs.StatusRemoteAccess)
+	b.holds(target.Bytes(), make([]byte, 8))
 }
 
 func unregisteredBufferIsRefusedAtThePost(r *rig) {

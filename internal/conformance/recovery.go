@@ -8,29 +8,52 @@ import (
 
 var readiness = group{tests: []test{
 	sendFailsWhenItsRNRRetriesRunOut, sendWaitsForAReceiveAndArrivesOnce, sendThatWaitsForAReceiveCanBeClosed,
+	sendThatCannotWaitForAReceiveEndsTheConnection,
 }}
 
 var recovery = group{tests: []test{
-	sequenceNumbersWrapUnderLossAndReordering, manySendersShareAReceiverUnderLoss, unreliableMessagesArriveWholeOrNotAtAll,
+	sequenceNumbersWrapUnderLossAndReordering, manySendersShareAReceiverUnderFaults, unreliableMessagesArriveWholeOrNotAtAll,
 }}
 
 func sendFailsWhenItsRNRRetriesRunOut(r *rig) {
 	for retries, tries := range map[int]uint64{verbs.None: 1, 3: 4} {
 		a, b := r.ends(verbs.CanRetryRNR, verbs.QueuePairConfig{})
 		connectWith(a, b, verbs.ConnConfig{RNRRetries: retries})
+		start := time.Now()
 		a.attempt(verbs.SendRequest{}, verbs.StatusRNRRetryExceeded, "no receive posted", "RNRRetries")
 		a.inState(verbs.StateError)
-		if got := a.device.Counters().RNRsReceived; got < tries || got > tries && a.limits.Simulated && r.net.Env.Faults == "" {
+		if !r.hasPackets() { // nothing is sent again, but the send has as long as its retries would take
+			_, attributes := b.qp.Query()
+			equal("whether it failed early", time.Since(start) < time.Duration(tries-1)*attributes.RNRDelay, false)
+		} else if got := a.device.Counters().RNRsReceived; got < tries || got > tries && a.limits.Simulated && r.net.Env.Faults == "" {
 			fail("the send was turned away %d times, want %d", got, tries)
 		}
 	}
+}
+
+// turnsAway waits until a message has found no receive.
+func (n *node) turnsAway() {
+	n.until("a send is turned away", func() bool { return n.device.Counters().RNRsSent > 0 })
+}
+
+func sendThatCannotWaitForAReceiveEndsTheConnection(r *rig) {
+	a, b := r.ends(0, verbs.QueuePairConfig{})
+	connectWith(a, b, verbs.ConnConfig{RNRRetries: verbs.None})
+	a.turnedDown(verbs.SendRequest{Buffer: a.blank(8)}, verbs.StatusRNRRetryExceeded)
+	b.ended()
+	b.inState(verbs.StateError)
 }
 
 func sendWaitsForAReceiveAndArrivesOnce(r *rig) {
 	for _, size := range []int{8, 100_000} {
 		a, b := r.pair(verbs.CanRetryRNR)
 		a.post(verbs.SendRequest{ID: 1, Buffer: a.buffer(pattern(size, 1))})
-		r.until("more than 7 tries have failed", func() bool { return a.device.Counters().RNRsReceived > 8 })
+		b.turnsAway()
+		if r.hasPackets() {
+			r.until("more than 7 tries have failed", func() bool { return a.device.Counters().RNRsReceived > 8 })
+		} else {
+			a.quiet() // for longer than 7 tries would take
+		}
 		received := b.expect(2, size)
 		b.expect(3, size)
 		a.done(1)
@@ -41,18 +64,11 @@ func sendWaitsForAReceiveAndArrivesOnce(r *rig) {
 }
 
 func sendThatWaitsForAReceiveCanBeClosed(r *rig) {
-	a, _ := r.pair(verbs.CanRetryRNR)
+	a, b := r.pair(verbs.CanRetryRNR)
 	a.post(verbs.SendRequest{ID: 1})
-	r.until("the send is turned away", func() bool { return a.device.Counters().RNRsReceived > 0 })
+	b.turnsAway()
 	check(a.qp.Close())
 	refused(a.failed(1, verbs.StatusFlushed), verbs.ErrClosed)
-}
-
-// faultyNode is node, with other faults than the environment's.
-func (r *rig) faultyNode(needs verbs.Capabilities, faults string) *node {
-	n := r.nodeOn(r.net.OpenFaulty(faults))
-	n.need(needs)
-	return n
 }
 
 func sequenceNumbersWrapUnderLossAndReordering(r *rig) {
@@ -84,12 +100,16 @@ func sequenceNumbersWrapUnderLossAndReordering(r *rig) {
 	positive("Retransmitted", client.device.Counters().Retransmitted)
 }
 
-func manySendersShareAReceiverUnderLoss(r *rig) {
+func manySendersShareAReceiverUnderFaults(r *rig) {
 	const senders, size = 32, 32 << 10
 	each := scaled(8, 1000)
-	server := r.faultyNode(0, "loss=0.01")
+	faults := "split=0.2"
+	if r.hasPackets() {
+		faults = "loss=0.01"
+	}
+	server := r.faultyNode(0, faults)
 	r.together(senders, func(sender int) {
-		a, b := connect(r.faultyNode(0, "loss=0.01").rc(), server.rc())
+		a, b := connect(r.nodeOn(r.net.OpenFaulty(faults)).rc(), server.rc())
 		const window = 8
 		content := pattern(size+each, sender)
 		source, sink := a.buffer(content), b.blank(window*size)
@@ -105,7 +125,9 @@ func manySendersShareAReceiverUnderLoss(r *rig) {
 			}
 		}
 	})
-	positive("DropOutOfSequence", server.device.Counters().DropOutOfSequence)
+	if r.hasPackets() {
+		positive("DropOutOfSequence", server.device.Counters().DropOutOfSequence)
+	}
 }
 
 func unreliableMessagesArriveWholeOrNotAtAll(r *rig) {

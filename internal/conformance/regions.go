@@ -73,7 +73,7 @@ func closingARegionFailsItsReceive(r *rig) {
 	region := b.region(make([]byte, 8), verbs.LocalWrite)
 	check(b.qp.PostRecv(verbs.RecvRequest{ID: 1, Buffer: region.Bytes()}))
 	check(region.Close())
-	a.attempt(verbs.SendRequest{Buffer: a.buffer(pattern(8, 1))}, verbs.StatusRemoteOperation)
+	a.turnedDown(verbs.SendRequest{Buffer: a.buffer(pattern(8, 1))}, verbs.StatusRemoteOperation)
 	b.failed(1, verbs.StatusLocalProtection, "closed")
 	b.holds(region.Bytes(), make([]byte, 8))
 }

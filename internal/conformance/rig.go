@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"sync"
 	"testing"
@@ -101,6 +102,9 @@ func (r *rig) nodeOn(device *verbs.Device) *node {
 }
 
 func (n *node) can(want verbs.Capabilities) bool { return n.limits.Capabilities&want == want }
+
+// mtu returns the device's MTU, or a usual one if its link has none.
+func (n *node) mtu() int { return cmp.Or(n.limits.MTU, 4096) }
 
 // settle orders the test's accesses to memory with those of the device, for the
 // race detector, which sees no order through a socket.
@@ -244,11 +248,19 @@ func (e *end) failed(id uint64, status verbs.Status, words ...any) error {
 	return c.Err
 }
 
-// do carries out one request.
+// unconfirmed reports whether the request completes before the peer has seen it.
+func (e *end) unconfirmed(request verbs.SendRequest) bool {
+	return request.Op <= verbs.OpWrite && !e.can(verbs.CanConfirm) && e.conn != nil
+}
+
+// do carries out one request. On RC, the peer has taken it afterwards.
 func (e *end) do(request verbs.SendRequest) verbs.Completion {
 	e.post(request)
 	c := e.done(request.ID)
 	equal("the completion's operation", c.Op, request.Op)
+	if e.unconfirmed(request) {
+		e.do(verbs.SendRequest{Op: verbs.OpRead}) // which is answered after all before it
+	}
 	return c
 }
 
@@ -256,6 +268,29 @@ func (e *end) do(request verbs.SendRequest) verbs.Completion {
 func (e *end) attempt(request verbs.SendRequest, status verbs.Status, words ...any) error {
 	e.post(request)
 	return e.failed(request.ID, status, words...)
+}
+
+// turnedDown posts a request that the peer must refuse. If that can complete
+// first, the end of the connection and all that follows must tell the status.
+func (e *end) turnedDown(request verbs.SendRequest, status verbs.Status, words ...any) {
+	if !e.unconfirmed(request) {
+		e.attempt(request, status, words...)
+		return
+	}
+	e.post(request)
+	refused(e.ended(), status, words...)
+	own := make([]verbs.Completion, 1)
+	if must(e.cq.Poll(own)) == 0 {
+		equal("the flags of a request without a completion", request.Flags&verbs.Unsignaled, verbs.Unsignaled)
+	} else {
+		equal("the completion's ID", own[0].ID, request.ID)
+	}
+	if own[0].Err != nil {
+		refused(own[0].Err, status, words...)
+	} else {
+		refused(e.event(verbs.EventQueuePairFailed).Err, status, words...)
+	}
+	refused(e.attempt(verbs.SendRequest{}, verbs.StatusFlushed), status)
 }
 
 func (e *end) write(to verbs.Remote, content []byte) {
@@ -273,7 +308,8 @@ func (e *end) reaches(peer *end) {
 	const id = 1 << 40
 	content := pattern(100, int(e.qp.Number()))
 	buffer := peer.expect(id, len(content))
-	e.do(verbs.SendRequest{ID: id, Buffer: e.buffer(content)})
+	e.post(verbs.SendRequest{ID: id, Buffer: e.buffer(content)})
+	e.done(id)
 	equal("the message's length", peer.done(id).Len, len(content))
 	peer.holds(buffer, content)
 }

@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"errors"
 	"net/netip"
 	"time"
 
@@ -11,7 +12,7 @@ import (
 var states = group{tests: []test{
 	stepsOutOfOrderAreRefused, queryReturnsTheAttributesInForce, firstPacketRaisesEstablished, errorStateFlushesEverything,
 	drainingFinishesWhatHasStartedAndHoldsTheRest, resetDropsRequestsAndAllowsReuse, failedQueuePairConnectsAgainAfterReset,
-	everyPathMTUCarriesMessages, queuePairCanTalkToItself,
+	everyPathMTUCarriesMessages, queuePairCanTalkToItself, connectingByHandIsRefusedUnlessClaimed,
 }}
 
 var byHand = group{lossless: true, tests: []test{
@@ -90,7 +91,7 @@ func drainingFinishesWhatHasStartedAndHoldsTheRest(r *rig) {
 	a, b := r.pair(verbs.CanRetryRNR)
 	content := pattern(300_000, 1)
 	a.post(verbs.SendRequest{ID: 1, Buffer: a.buffer(content)})
-	r.until("the send has started", func() bool { return a.device.Counters().RNRsReceived > 0 })
+	b.turnsAway()
 	a.moveTo(verbs.StateDraining)
 	a.post(verbs.SendRequest{ID: 2, Op: verbs.OpWrite})
 	a.noEvent()
@@ -107,14 +108,27 @@ func drainingFinishesWhatHasStartedAndHoldsTheRest(r *rig) {
 }
 
 func resetDropsRequestsAndAllowsReuse(r *rig) {
-	a, b := r.joined(verbs.CanRetryRNR, verbs.RC, verbs.QueuePairAttributes{})
+	a, b := r.ends(0, verbs.QueuePairConfig{})
+	link := func(psn uint32) {
+		if a.can(verbs.CanConnectByHand) {
+			join(a, b, verbs.QueuePairAttributes{SendPSN: psn, RecvPSN: psn})
+			return
+		}
+		a.moveTo(verbs.StateInit)
+		b.moveTo(verbs.StateInit)
+		connect(a, b)
+	}
+	link(0)
 	a.reaches(b)
 	dropped := a.expect(1, 100)
+	if !a.can(verbs.CanRetryRNR) {
+		a.moveTo(verbs.StateDraining) // so that the send stays
+	}
 	a.post(verbs.SendRequest{ID: 2})
 	a.moveTo(verbs.StateReset)
 	b.moveTo(verbs.StateReset)
 	a.quiet()
-	join(a, b, verbs.QueuePairAttributes{SendPSN: 1 << 22, RecvPSN: 1 << 22})
+	link(1 << 22)
 	a.reaches(b)
 	b.reaches(a)
 	a.holds(dropped, make([]byte, 100))
@@ -153,6 +167,18 @@ func queuePairCanTalkToItself(r *rig) {
 	target := a.region(make([]byte, 50_000), remoteRights).Remote()
 	a.write(target, pattern(50_000, 1))
 	sameBytes("the read", a.read(target), pattern(50_000, 1))
+}
+
+func connectingByHandIsRefusedUnlessClaimed(r *rig) {
+	a, b := r.ends(0, verbs.QueuePairConfig{})
+	err := a.qp.Ready(b.toward(verbs.QueuePairAttributes{}))
+	if a.can(verbs.CanConnectByHand) {
+		check(err)
+		return
+	}
+	refused(err, errors.ErrUnsupported, "by hand")
+	connect(a, b)
+	a.reaches(b)
 }
 
 // impatient are attributes with which silence soon fails a request.

@@ -31,16 +31,18 @@ type group struct {
 	virtual  bool // they filter packets, or wait for long
 	real     bool // they measure the process
 	alone    bool // nothing else may run beside them
+	costly   bool // they take long, and a variant of an environment would show nothing new
 }
 
 func (g group) suits(env testnet.Env) bool {
-	return (!g.lossless || env.Faults == "") && (!g.virtual || env.Virtual()) && (!g.real || !env.Virtual())
+	return (!g.lossless || env.Faults == "") && (!g.virtual || env.Virtual()) && (!g.real || !env.Virtual()) &&
+		(!g.costly || !env.Secondary)
 }
 
 var groups = []group{
 	transfers, atomics, protection, regions, memoryWindows, completions, sharedQueues, unreliable, resolution,
 	states, byHand, connections, disconnections, readiness, recovery, packetScripts, silence, limits,
-	closing, model, largeSizes, footprint, leaks,
+	closing, injected, model, largeSizes, footprint, leaks, churn,
 }
 
 // Verbs runs the suite on env. Some tests measure the whole process, so the

@@ -18,7 +18,7 @@ var transfers = group{tests: []test{
 
 // sizes are those at which packets and their padding begin and end.
 func (n *node) sizes() []int {
-	mtu := n.limits.MTU
+	mtu := n.mtu()
 	return []int{1, 2, 3, 4, 5, 64, mtu - 1, mtu, mtu + 1, 2*mtu - 1, 2 * mtu, 2*mtu + 1, 3 * mtu, 65*mtu + 3, 3<<20 + 5}
 }
 
@@ -82,7 +82,7 @@ func emptyWriteDeliversItsImmediate(r *rig) {
 
 func immediateDataArrives(r *rig) {
 	a, b := r.pair(verbs.CanImmediate)
-	for _, size := range []int{1, a.limits.MTU, 2*a.limits.MTU + 1} {
+	for _, size := range []int{1, a.mtu(), 2*a.mtu() + 1} {
 		content, target := pattern(size, size), b.region(make([]byte, size), verbs.RemoteWrite)
 		received, unused := b.expect(1, size), b.expect(2, size)
 		request := verbs.SendRequest{Buffer: a.buffer(content), Flags: verbs.WithImmediate, Immediate: 0x01020304}
@@ -111,7 +111,7 @@ func (n *node) pieces(content []byte, cuts ...int) (buffers [][]byte) {
 
 func buffersAreGatheredAndScattered(r *rig) {
 	a, b := r.pair(0)
-	mtu := a.limits.MTU
+	mtu := a.mtu()
 	content, zeros := pattern(3*mtu+7, 1), make([]byte, 3*mtu+7)
 	for _, cuts := range [][]int{{1, 1, mtu + 2}, {0, mtu, 2 * mtu}, {mtu - 1, len(content), len(content)}} {
 		from, into := a.pieces(content, cuts...), b.pieces(zeros, 5, 2*mtu, 2*mtu)
@@ -159,7 +159,7 @@ func inlineDataIsCopiedAtThePost(r *rig) {
 
 func fenceWaitsForEarlierReads(r *rig) {
 	a, b := r.pair(0)
-	content := pattern(40*a.limits.MTU, 1)
+	content := pattern(40*a.mtu(), 1)
 	source, copied, relay := b.region(content, verbs.RemoteRead), b.expect(3, len(content)), a.blank(len(content))
 	a.post(verbs.SendRequest{ID: 1, Op: verbs.OpRead, Buffer: relay, Remote: source.Remote()},
 		verbs.SendRequest{ID: 2, Buffer: relay, Flags: verbs.Fence})
@@ -179,7 +179,7 @@ func unsignaledRequestsCompleteOnlyOnFailure(r *rig) {
 	a.holds(back, content)
 
 	write.Remote.Key++
-	a.attempt(write, verbs.StatusRemoteAccess)
+	a.turnedDown(write, verbs.StatusRemoteAccess)
 }
 
 func bothDirectionsStreamInOrder(r *rig) {
@@ -291,5 +291,6 @@ func manyGoroutinesShareAQueuePair(r *rig) {
 		}
 	})
 	sameBytes("the counts of completions", completed, bytes.Repeat([]byte{1}, len(content)))
+	a.reaches(b)
 	b.holds(target.Bytes(), content)
 }

@@ -11,6 +11,7 @@ var unreliable = group{lossless: true, tests: []test{
 	unreliableConnectionSendsAndWrites, unreliableConnectionDropsWhatItCannotTake, unreliableQueuePairsLackOperations,
 	datagramCanBeAnsweredByItsReplyPath, datagramNeedsTheReceiversQKey, datagramsThatDoNotFitSpareTheQueuePair,
 	datagramNeedsAnOpenHandleOfItsDomain, sendErrorFlushesSendsAndKeepsReceiving, resolvedServiceReceivesDatagrams,
+	datagramQueuePairCannotWrite,
 }}
 
 var resolution = group{tests: []test{
@@ -46,13 +47,16 @@ func unreliableConnectionDropsWhatItCannotTake(r *rig) {
 
 func unreliableQueuePairsLackOperations(r *rig) {
 	uc, _ := r.joined(verbs.CanUC, verbs.UC, verbs.QueuePairAttributes{})
-	ud := r.node(verbs.CanUD).datagramEnd()
 	for _, op := range []verbs.Op{verbs.OpRead, verbs.OpFetchAdd, verbs.OpCompareSwap} {
 		refused(uc.qp.PostSend(verbs.SendRequest{Op: op}), errors.ErrUnsupported, "UC", op)
 	}
-	refused(ud.qp.PostSend(verbs.SendRequest{Op: verbs.OpWrite}), errors.ErrUnsupported, "UD", "write")
 	refused(uc.qp.PostSend(verbs.SendRequest{Flags: verbs.WithInvalidate}), verbs.ErrInvalid, "RC")
 	refused(errorOf(uc.qp.Dial(r.ctx, testnet.ListenURL(uc.device), verbs.ConnConfig{})), verbs.ErrInvalid, "RC")
+}
+
+func datagramQueuePairCannotWrite(r *rig) {
+	ud := r.node(verbs.CanUD).datagramEnd()
+	refused(ud.qp.PostSend(verbs.SendRequest{Op: verbs.OpWrite}), errors.ErrUnsupported, "UD", "write")
 }
 
 func (n *node) datagramEnd() *end {

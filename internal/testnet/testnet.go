@@ -10,12 +10,14 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
 
 	"github.com/weft-rdma/weft/internal/address"
 	"github.com/weft-rdma/weft/internal/device/roce"
+	"github.com/weft-rdma/weft/internal/device/shm"
 	"github.com/weft-rdma/weft/internal/driver"
 	"github.com/weft-rdma/weft/internal/link/sim"
 	"github.com/weft-rdma/weft/verbs"
@@ -27,13 +29,21 @@ type Env struct {
 	// URL is where devices are opened. If it is empty the network is simulated.
 	URL      string
 	Portable bool
+	CRC      bool
+	// Kind, if set, opens the devices in place of the kind that URL names.
+	Kind driver.Kind
 	// Faults is as in [verbs.Config], but with no seed: each device gets its own.
 	Faults string
 	// Sim describes the simulated network.
 	Sim sim.Config
+	// Secondary marks a variant of another environment, on which a suite may leave out its costliest tests.
+	Secondary bool
 }
 
-const faults = "loss=0.01,reorder=0.01,duplicate=0.01,corrupt=0.002"
+const (
+	faults = "loss=0.01,reorder=0.01,duplicate=0.01,corrupt=0.002"
+	splits = "split=0.2"
+)
 
 // The environments of [Envs].
 var (
@@ -43,10 +53,18 @@ var (
 	LoopbackFaulty  = Env{Name: "loopback-faulty", URL: "roce://127.0.0.1", Faults: faults}
 	Simulated       = Env{Name: "sim"}
 	SimulatedFaulty = Env{Name: "sim-faulty", Faults: faults, Sim: sim.Config{MTU: 1500}}
+
+	IWARP       = Env{Name: "iwarp", URL: "iwarp://127.0.0.1"}
+	IWARPFaulty = Env{Name: "iwarp-faulty", URL: IWARP.URL, CRC: true, Portable: true, Faults: splits, Secondary: true}
+	IWARPIPv6   = Env{Name: "iwarp-ipv6", URL: "iwarp://[::1]", Secondary: true}
+	SHM         = Env{Name: "shm", URL: "shm://127.0.0.1"}
+	SHMNamed    = Env{Name: "shm-named", URL: SHM.URL, Kind: shm.Kind{Named: true}, Portable: true, Faults: splits, Secondary: true}
 )
 
 // Envs lists the environments that a suite should pass on.
-func Envs() []Env { return []Env{Loopback, Portable, IPv6, LoopbackFaulty, Simulated, SimulatedFaulty} }
+func Envs() []Env {
+	return []Env{Loopback, Portable, IPv6, LoopbackFaulty, Simulated, SimulatedFaulty, IWARP, IWARPFaulty, IWARPIPv6, SHM, SHMNamed}
+}
 
 // Virtual reports whether the network is simulated, and its time virtual.
 func (e Env) Virtual() bool { return e.URL == "" }
@@ -59,7 +77,7 @@ func (e Env) Run(t *testing.T, body func(t *testing.T, n *Net)) {
 		synctest.Test(t, func(t *testing.T) { body(t, &Net{Env: e, Wire: sim.New(e.Sim), t: t}) })
 		return
 	}
-	if e.URL == IPv6.URL && !hasIPv6Loopback() {
+	if strings.HasSuffix(e.URL, "[::1]") && !hasIPv6Loopback() {
 		t.Skip("this machine has no IPv6 loopback")
 	}
 	body(t, &Net{Env: e, t: t})
@@ -92,7 +110,21 @@ func (n *Net) Open() *verbs.Device {
 func (n *Net) OpenFaulty(faults string) *verbs.Device {
 	n.t.Helper()
 	serial := n.nextSerial()
-	return n.open(netip.AddrFrom4([4]byte{10, byte(serial >> 16), byte(serial >> 8), byte(serial)}), faults, serial)
+	return n.open(host(serial), faults, serial)
+}
+
+// host returns an address on a simulated network.
+func host(serial uint32) netip.Addr {
+	return netip.AddrFrom4([4]byte{10, byte(serial >> 16), byte(serial >> 8), byte(serial)})
+}
+
+// Takes returns the error, if any, with which a device refuses to open with the faults.
+func (n *Net) Takes(faults string) error {
+	device, err := n.tryOpen(host(n.nextSerial()), faults, 1)
+	if err != nil {
+		return err
+	}
+	return device.Close()
 }
 
 // OpenAt is Open at a given address of a simulated network, such as that of a device that was closed.
@@ -113,17 +145,7 @@ func (n *Net) nextSerial() uint32 {
 
 func (n *Net) open(addr netip.Addr, faults string, seed uint32) *verbs.Device {
 	n.t.Helper()
-	config := verbs.Config{Portable: n.Env.Portable}
-	if faults != "" {
-		config.Faults = fmt.Sprintf("%s,seed=%d", faults, seed)
-	}
-	var device *verbs.Device
-	var err error
-	if n.Wire == nil {
-		device, err = verbs.Open(n.Env.URL, config)
-	} else {
-		device, err = Attach(n.Wire, config, addr)
-	}
+	device, err := n.tryOpen(addr, faults, seed)
 	if err != nil {
 		n.t.Fatal(err)
 	}
@@ -133,6 +155,28 @@ func (n *Net) open(addr netip.Addr, faults string, seed uint32) *verbs.Device {
 		}
 	})
 	return device
+}
+
+func (n *Net) tryOpen(addr netip.Addr, faults string, seed uint32) (*verbs.Device, error) {
+	config := verbs.Config{Portable: n.Env.Portable, CRC: n.Env.CRC}
+	if faults != "" {
+		config.Faults = fmt.Sprintf("%s,seed=%d", faults, seed)
+	}
+	switch {
+	case n.Wire != nil:
+		return Attach(n.Wire, config, addr)
+	case n.Env.Kind == nil:
+		return verbs.Open(n.Env.URL, config)
+	}
+	_, ip, _ := strings.Cut(n.Env.URL, "://")
+	return wrap(n.Env.Kind.Open(netip.MustParseAddr(ip), driver.Config(config)))
+}
+
+func wrap(device driver.Device, err error) (*verbs.Device, error) {
+	if err != nil {
+		return nil, err
+	}
+	return driver.Wrap(device).(*verbs.Device), nil
 }
 
 // Isolate drops all packets to and from a device of a simulated network, as if
@@ -150,11 +194,7 @@ func Attach(network *sim.Network, config verbs.Config, addrs ...netip.Addr) (*ve
 	if err != nil {
 		return nil, err
 	}
-	device, err := roce.OpenOn(l, addrs, l.MTU(), driver.Config(config))
-	if err != nil {
-		return nil, err
-	}
-	return driver.Wrap(device).(*verbs.Device), nil
+	return wrap(roce.OpenOn(l, addrs, l.MTU(), driver.Config(config)))
 }
 
 // Addr returns the device's first address.

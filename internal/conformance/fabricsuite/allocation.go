@@ -19,7 +19,6 @@ func RunAlone(t *testing.T, env testnet.Env) {
 }
 
 func operationsAllocateNothing(f *fixture) {
-	f.needPatientSends()
 	a, b := f.pair(fabric.Config{})
 	remote := f.alloc(f.far, long).Remote()
 	for _, s := range []style{{f, false, false}, {f, false, true}, {f, true, false}, {f, true, true}} {
@@ -40,12 +39,14 @@ func operationsAllocateNothing(f *fixture) {
 				s.do(a, fabric.Operation{Op: fabric.OpSend, Buffer: out})
 				f.done(b)
 			})
-			check(fabric.OpRecv, size, func() {
-				f.post(a, fabric.OpSend, 0, out)
-				_, err := b.Recv(f.ctx, in)
-				f.must(err)
-				f.done(a)
-			})
+			if f.patient() {
+				check(fabric.OpRecv, size, func() {
+					f.post(a, fabric.OpSend, 0, out)
+					_, err := b.Recv(f.ctx, in)
+					f.must(err)
+					f.done(a)
+				})
+			}
 			for _, op := range []fabric.Op{fabric.OpWrite, fabric.OpRead} {
 				check(op, size, func() { s.do(a, fabric.Operation{Op: op, Buffer: out, Remote: remote}) })
 			}

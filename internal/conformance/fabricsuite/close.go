@@ -43,7 +43,6 @@ func orders[T any](items []T) (all [][]T) {
 }
 
 func objectsCloseInAnyOrder(f *fixture) {
-	f.needPatientSends()
 	for i, order := range orders([]string{"endpoint", "region", "queue", "domain", "device"}) {
 		if f.net.Env.Virtual() || i%11 == 0 {
 			f.closeUnderTraffic(order)
@@ -61,10 +60,25 @@ func (f *fixture) closeUnderTraffic(order []string) {
 	region, target, buffer := f.alloc(d, 3*size), f.alloc(f.far, size).Remote(), make([]byte, size)
 	objects := map[string]io.Closer{"endpoint": a, "region": region, "queue": queue, "domain": d, "device": d.Device()}
 	memory, exposed := region.Bytes(), region.Remote().Slice(2*size, 3*size)
+	send := func() error { return a.Send(f.ctx, memory[:size]) }
+	receive := func() error { _, err := b.Recv(f.ctx, buffer); return err }
+	if !f.patient() { // each message waits for its receive to be posted
+		send = func() error {
+			if err := b.Post(fabric.Operation{Op: fabric.OpRecv, Buffer: buffer}); err != nil {
+				return err
+			}
+			if err := a.Send(f.ctx, memory[:size]); err != nil {
+				return err
+			}
+			c, err := b.Queue().Wait(f.ctx)
+			return errors.Join(err, c.Err)
+		}
+		receive = func() error { return b.Read(f.ctx, make([]byte, 8), exposed) }
+	}
 	var started sync.WaitGroup
 	f.together(
-		f.untilError(&started, func() error { return a.Send(f.ctx, memory[:size]) }),
-		f.untilError(&started, func() error { _, err := b.Recv(f.ctx, buffer); return err }),
+		f.untilError(&started, send),
+		f.untilError(&started, receive),
 		f.untilError(&started, func() error { return b.Write(f.ctx, []byte("poke"), exposed) }),
 		f.untilError(&started, func() error {
 			if err := a.Post(fabric.Operation{Op: fabric.OpRead, Buffer: memory[size : 2*size], Remote: target}); err != nil {

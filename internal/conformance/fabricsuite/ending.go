@@ -14,6 +14,7 @@ var endings = []behaviour{
 	{"MessagesThatArrivedOutliveThePeer", extended, messagesOutliveThePeer},
 	{"ASendSucceedsThoughItsReceiverClosesAtOnce", both, sendSucceedsBeforeClose},
 	{"AnAbortIsNeverEOF", both, abortIsNeverEOF},
+	{"ACutIsNeverEOF", both, cutIsNeverEOF},
 	{"NothingFollowsAMessageThatWasCutOff", extended, nothingFollowsACutMessage},
 	{"ADeadPeerIsUnreachableWithinTheTimeout", both, deadPeerIsUnreachable},
 }
@@ -58,7 +59,6 @@ func messagesOutliveThePeer(f *fixture) {
 }
 
 func sendSucceedsBeforeClose(f *fixture) {
-	f.needPatientSends()
 	rounds := 20
 	if f.net.Env.Virtual() { // where waiting out heavy loss takes no time
 		rounds, f.far = 100, f.domainOn(f.net.OpenFaulty("loss=0.2"))
@@ -66,12 +66,15 @@ func sendSucceedsBeforeClose(f *fixture) {
 	for round := range rounds {
 		a, b := f.pair(fabric.Config{})
 		message := pattern(round, []int{1, 2 * eager}[round%2])
+		buffer := make([]byte, len(message))
+		receive := func() error { _, err := b.Recv(f.ctx, buffer); return err }
+		if !f.patient() {
+			f.post(b, fabric.OpRecv, 0, buffer)
+			receive = func() error { c, err := b.Queue().Wait(f.ctx); return errors.Join(err, c.Err) }
+		}
 		f.together(
 			func() error { return a.Send(f.ctx, message) },
-			func() error {
-				_, err := b.Recv(f.ctx, make([]byte, len(message)))
-				return errors.Join(err, b.Close())
-			})
+			func() error { return errors.Join(receive(), b.Close()) })
 		f.wantEOF(a)
 		f.must(a.Close())
 	}
@@ -90,6 +93,37 @@ func abortIsNeverEOF(f *fixture) {
 	for range 3 {
 		_, err := b.Recv(f.ctx, make([]byte, long))
 		f.wantError(err, fabric.ErrAborted)
+	}
+}
+
+func cutIsNeverEOF(f *fixture) {
+	const faults = "cut=0.05"
+	if err := f.net.Takes(faults); err != nil {
+		f.wantError(err, fabric.ErrInvalid, "cannot have")
+		f.Skip(err)
+	}
+	faulty := f.domainOn(f.net.OpenFaulty(faults))
+	for round := range 10 {
+		a, b := f.endpoint(faulty, fabric.Config{}), f.endpoint(f.near, fabric.Config{})
+		f.join(b, a)
+		message := pattern(round, []int{10, long}[round%2])
+		for buffer := make([]byte, len(message)); ; clear(buffer) {
+			f.post(b, fabric.OpRecv, 0, buffer)
+			sendErr := a.Send(f.ctx, message)
+			c := f.next(b)
+			if sendErr != nil {
+				f.wantError(sendErr, fabric.ErrUnreachable)
+			}
+			if c.Err != nil {
+				f.wantError(c.Err, fabric.ErrUnreachable)
+				break
+			}
+			f.wantBytes(buffer[:c.Len], message)
+		}
+		for _, e := range []*fabric.Endpoint{a, b} {
+			_, err := e.Recv(f.ctx, nil)
+			f.wantError(err, fabric.ErrUnreachable)
+		}
 	}
 }
 

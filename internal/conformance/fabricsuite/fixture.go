@@ -86,9 +86,12 @@ func (f *fixture) can(want verbs.Capabilities) bool {
 	return f.near.Device().Attributes().Capabilities&want == want
 }
 
+// patient reports whether a send waits for its receive.
+func (f *fixture) patient() bool { return f.protocol != fabric.Plain || f.can(verbs.CanRetryRNR) }
+
 // needPatientSends skips a test whose sends may come before their receives.
 func (f *fixture) needPatientSends() {
-	if f.protocol == fabric.Plain && !f.can(verbs.CanRetryRNR) {
+	if !f.patient() {
 		f.Skip("on this device a plain send does not wait for its receive")
 	}
 }

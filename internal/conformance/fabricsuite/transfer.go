@@ -83,14 +83,13 @@ func (s style) do(e *fabric.Endpoint, op fabric.Operation) (c fabric.Completion)
 }
 
 func messagesArriveWhole(f *fixture) {
-	f.needPatientSends()
 	a, b := f.pair(fabric.Config{})
 	f.everyStyle(func(s style, size int) {
 		a, b = b, a
 		want := pattern(size, size)
 		out, in := s.buffer(a, want), s.buffer(b, make([]byte, size+1))
 		var n int
-		if s.posted {
+		if s.posted || !f.patient() {
 			f.post(b, fabric.OpRecv, size, in)
 			s.do(a, fabric.Operation{Op: fabric.OpSend, Buffer: out})
 			n = f.done(b).Len
