@@ -53,7 +53,7 @@ func (c *channel) advance(s *soft.Send) (int, bool) {
 		if c.Retire(); c.pipe.closed {
 			return 0, false
 		}
-		if c.Cursor == 0 {
+		if out := &c.pipe.out[requests]; c.Cursor == 0 && (c.sent == 0 || out.position == out.consumed) { // nor the start of s itself
 			if n, ok := c.copyDirectly(s, m); ok {
 				return n, true
 			}
