@@ -41,7 +41,7 @@ func (c *channel) execute(r *record, payload []byte) (done bool, err error) {
 		return c.executeSend(r, payload)
 	case r.kind == kindWrite && whole && c.received == 0:
 		return c.executeWrite(r, payload)
-	case r.kind == kindRead && whole || (r.kind == kindFetchAdd || r.kind == kindCompareSwap) && r.size == 16:
+	case r.kind == kindRead && whole && c.answered <= int(r.length) || (r.kind == kindFetchAdd || r.kind == kindCompareSwap) && r.size == 16:
 		if c.Attributes.MaxInboundReads == driver.None {
 			return false, c.TooManyReads()
 		}
