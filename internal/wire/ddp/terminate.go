@@ -87,8 +87,10 @@ func AppendTerminate(b []byte, fault Fault, culprit []byte) []byte {
 func ParseTerminate(b []byte) (fault Fault, culprit Header, named bool) {
 	fault, named = Fault(be.Uint16(b)), b[2]&hasHeader != 0
 	// Linux's Soft-iWARP, on a little-endian machine, fills both bytes from their low bits.
-	if b[2]&0xE0 == 0 && b[2]&0x07 != 0 {
-		fault, named = fault&0xFF|fault>>12<<8|fault>>8<<12, b[2]&0x02 != 0
+	// With no flag set, that shows only in a fault that makes sense the other way round.
+	swapped := fault&0xFF | fault>>12<<8 | fault>>8<<12
+	if b[2]&0xE0 == 0 && (b[2]&0x07 != 0 || faultNames[fault] == "" && faultNames[swapped] != "") {
+		fault, named = swapped, b[2]&0x02 != 0
 	}
 	header := b[min(6, len(b)):]
 	named = named && len(header) > 0 && len(header) >= HeaderSize(header[0]) && culprit.Parse(header) == None
