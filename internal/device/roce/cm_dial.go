@@ -155,7 +155,8 @@ func (c *conn) explainNoReply() error {
 		return driver.Errorf(os.ErrDeadlineExceeded, "the listener has the request, but its program did not accept it in %v",
 			c.config.ConnectTimeout)
 	}
-	return fmt.Errorf("%w: no answer in %v: check the address, that weft or an RoCE adapter runs there, and that UDP port %d is open both ways%s",
+	return fmt.Errorf("%w: no answer in %v: check the address, that weft or an RoCE adapter runs there, that UDP port %d is open both ways, "+
+		"and that no address translation is on the way, which only iwarp can cross%s",
 		driver.ErrUnreachable, c.config.ConnectTimeout, ib.Port, c.troubleSince(c.before))
 }
 
