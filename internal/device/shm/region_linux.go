@@ -67,6 +67,10 @@ func shareRegion(size int, access driver.Access) ([]byte, soft.Shared) {
 // unrecoverable keeps from the heap what is still shared. Only finalizers touch it, and they run one at a time.
 var unrecoverable [][]byte
 
+// overlay maps over memory. The address comes back as an integer, which the race
+// detector's pointer checks refuse for the heap.
+//
+//go:nocheckptr
 func overlay(memory []byte, fd, flags int) bool {
 	_, err := unix.MmapPtr(fd, 0, unsafe.Pointer(&memory[0]), uintptr(len(memory)), unix.PROT_READ|unix.PROT_WRITE, flags|unix.MAP_FIXED)
 	return err == nil
