@@ -9,7 +9,7 @@ import (
 
 var protection = group{tests: []test{
 	wrongKeyIsRefused, keyOfAnotherDomainIsRefused, keyOfAClosedRegionIsRefused, accessOutOfBoundsIsRefused,
-	wrappingAddressIsRefused, missingRightIsRefused, misalignedAtomicIsRefused, longWriteThatEndsOutOfBoundsWritesNothing,
+	wrappingAddressIsRefused, missingRightIsRefused, misalignedAtomicIsRefused, longWriteThatEndsOutOfBoundsIsRefused,
 	queuePairDeniesWhatARegionGrants, messageLongerThanItsReceiveFailsBothEnds, failureFlushesTheRequestsBehindIt,
 	nothingLandsBehindARefusedWrite, unregisteredBufferIsRefusedAtThePost,
 }}
@@ -108,13 +108,16 @@ func misalignedAtomicIsRefused(r *rig) {
 	}
 }
 
-func longWriteThatEndsOutOfBoundsWritesNothing(r *rig) {
+func longWriteThatEndsOutOfBoundsIsRefused(r *rig) {
 	a, b := r.pair(0)
 	size := 3 * a.mtu()
 	memory := b.blank(size + guard)
 	write := verbs.SendRequest{Op: verbs.OpWrite, Buffer: a.buffer(pattern(size+1, 1)), Remote: b.expose(memory[:size], verbs.RemoteWrite)}
 	a.turnedDown(write, verbs.StatusRemoteAccess)
-	b.holds(memory, make([]byte, size+guard))
+	if a.unconfirmed(write) { // each segment may be judged alone, so those in bounds may have landed
+		memory = memory[size:]
+	}
+	b.holds(memory, make([]byte, len(memory)))
 }
 
 func queuePairDeniesWhatARegionGrants(r *rig) {
