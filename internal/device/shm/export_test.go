@@ -1,0 +1,77 @@
+package shm
+
+import (
+	"context"
+	"math/rand/v2"
+	"net/netip"
+	"unsafe"
+)
+
+// A Rogue is a dialer that makes the handshake, and then writes what it likes.
+type Rogue struct {
+	visit *visit
+	own   *controls
+	out   [2]writer
+}
+
+func DialRogue(ctx context.Context, addr netip.AddrPort) (*Rogue, error) {
+	v, err := (&device{meeting: systemMeeting}).call(ctx, place{spaceConnect, addr.Port()}, letter{From: addr, To: addr, Reads: 8, InboundReads: 8, Timeout: 1 << 40})
+	if err != nil {
+		return nil, err
+	}
+	r := &Rogue{visit: v, own: (*controls)(unsafe.Pointer(&v.memory[0]))}
+	for i := range r.out {
+		r.out[i] = writer{v.memory[controlsSize+i*ringSize:][:ringSize], firstPosition, firstPosition}
+	}
+	return r, nil
+}
+
+func (r *Rogue) Close() { r.visit.Discard() }
+
+// Ring wakes the victim.
+func (r *Rogue) Ring() { _, _ = r.visit.socket.Write([]byte{0}) } // it may have hung up
+
+func (r *Rogue) put(ring int, rec record) {
+	payload, _ := r.out[ring].put(&rec)
+	for i := range payload {
+		payload[i] = 0xEE
+	}
+	r.own.written[ring].Store(r.out[ring].position - firstPosition)
+}
+
+// Read asks for a read. A second call changes that request in place.
+func (r *Rogue) Read(key uint32, address uint64, length uint32) {
+	r.out[requests].position = firstPosition
+	r.put(requests, record{kind: kindRead, key: key, address: address, length: length})
+}
+
+// MakeRoom says that all responses have been consumed.
+func (r *Rogue) MakeRoom() {
+	victim := &(*[2]controls)(unsafe.Pointer(r.own))[1]
+	r.own.consumed[responses].Store(victim.written[responses].Load())
+}
+
+// Scribble does one random thing: mostly a record that is nearly right for a region of size bytes.
+func (r *Rogue) Scribble(random *rand.Rand, key uint32, address uint64, size uint32) {
+	memory := r.visit.memory
+	switch choice := random.IntN(16); choice {
+	case 0:
+		memory[random.IntN(2*int(unsafe.Sizeof(controls{})))] = byte(random.Uint32())
+	case 1:
+		memory[random.IntN(int(unsafe.Offsetof(r.own.starved)))] = byte(random.Uint32())
+	case 2, 3:
+		memory[controlsSize+random.IntN(4)*ringSize+random.IntN(256)] = byte(random.Uint32())
+	case 4:
+		r.put(responses, record{kind: kindData + kind(random.IntN(3)), size: []uint32{8, 9, uint32(deedSize)}[random.IntN(3)], key: key})
+	default:
+		length := 8 * random.Uint32N(size/8+2)
+		rec := record{kind: kindWrite, size: length, length: length, key: key, address: address + uint64(size-length)}
+		if choice < 9 {
+			rec.kind, rec.flags = kindSend+kind(random.IntN(5)), uint8(random.Uint32())
+		}
+		if choice%4 == 0 {
+			*[]*uint32{&rec.size, &rec.length, &rec.start}[random.IntN(3)] = random.Uint32N(2 * size)
+		}
+		r.put(requests, rec)
+	}
+}
