@@ -182,7 +182,7 @@ func (c *channel) HangUp(cause error) {
 			c.socket.Finish()
 		}
 		c.close()
-	case c.quiet && !orderly || c.out.broken != nil || c.revoked() != nil: // no Terminate can be sent, so reset
+	case c.quiet && !orderly || c.out.broken != nil: // no Terminate can be sent, so reset
 		c.close()
 	default:
 		if !orderly {

@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/weft-rdma/weft/internal/device/soft"
-	"github.com/weft-rdma/weft/internal/driver"
 	"github.com/weft-rdma/weft/internal/link/stream"
 	"github.com/weft-rdma/weft/internal/ring"
 	"github.com/weft-rdma/weft/internal/span"
@@ -47,7 +46,6 @@ type sender struct {
 	blocked  bool  // the socket is full
 	broken   error // writing has failed
 	finished bool
-	detached bool // the batch no longer lies in the program's memory
 }
 
 // full reports whether the batch should leave before another segment is built.
@@ -170,7 +168,7 @@ func (s *sender) release(d *device) {
 		d.spare = append(d.spare, s.staging[:0])
 	}
 	clear(s.pieces)
-	s.staging, s.loose, s.pieces, s.next, s.detached = nil, 0, s.pieces[:0], 0, false
+	s.staging, s.loose, s.pieces, s.next = nil, 0, s.pieces[:0], 0
 }
 
 // detach copies what is left of the batch out of the program's memory.
@@ -178,7 +176,7 @@ func (s *sender) detach(d *device) {
 	s.cut()
 	rest := slices.Concat(s.pieces[s.next:]...)
 	if s.release(d); len(rest) > 0 {
-		s.pieces, s.detached = append(s.pieces, rest), true
+		s.pieces = append(s.pieces, rest)
 	}
 }
 
@@ -191,28 +189,4 @@ func (d *device) letGo(memory []byte) {
 			s.detach(d)
 		}
 	}
-}
-
-// revoked returns an error if the unwritten part of the batch may lie in memory that is closed.
-func (c *channel) revoked() error {
-	s := &c.out
-	if s.next == len(s.pieces) || s.detached {
-		return nil
-	}
-	for i := range min(c.Cursor+1, c.Sends.Len()) {
-		if r := c.Sends.At(i); r.Started && !driver.Fetches(r.Op) && r.Op < driver.OpBind && (i == c.Cursor || r.End > s.written) {
-			if err := c.Usable(&r.Buffers); err != nil {
-				r.Err = err
-				return err
-			}
-		}
-	}
-	for i := range min(s.answered+1, s.answers.Len()) {
-		if a := s.answers.At(i); !a.atomic && (i < s.answered || s.answering) {
-			if _, err := c.source(a); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
 }

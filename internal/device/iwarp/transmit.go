@@ -34,14 +34,8 @@ func (c *channel) Transmit() {
 	if s.broken != nil {
 		return
 	}
-	more := s.blocked
-	if more {
-		if err := c.revoked(); err != nil {
-			s.broken = err // part of an FPDU has left, and the rest cannot follow
-			c.failRevoked(err)
-			return
-		}
-	} else if more = !c.quiet && c.build(); c.over {
+	more := s.blocked || !c.quiet && c.build()
+	if c.over {
 		return
 	}
 	if c.write(); errors.Is(s.broken, errCut) {
