@@ -37,7 +37,7 @@ func (v *visit) Discard() {
 // call makes a request at a place, and returns once that has been accepted.
 func (d *device) call(ctx context.Context, at place, request letter) (*visit, error) {
 	socket, err := d.meeting.dial(ctx, at)
-	if errors.Is(err, stream.ErrRefused) {
+	if errors.Is(err, stream.ErrRefused) || errors.Is(err, stream.ErrReset) { // the second as a listener closes
 		return nil, soft.NoListener(request.To)
 	}
 	if err != nil {
@@ -80,7 +80,7 @@ func (d *device) vacant(ctx context.Context, at place) bool {
 	if err == nil {
 		socket.Close()
 	}
-	return errors.Is(err, stream.ErrRefused)
+	return errors.Is(err, stream.ErrRefused) || errors.Is(err, stream.ErrReset)
 }
 
 // addressed returns request with the addresses of a call to addr.
