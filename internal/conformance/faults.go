@@ -93,12 +93,13 @@ func delayHoldsTrafficBack(r *rig) {
 		func() { a.reaches(b) },
 		func() { sameBytes("the read", a.read(source), content) },
 	} {
-		for range 2 {
-			start := time.Now()
+		start := time.Now()
+		for range 3 {
 			exchange()
-			if took := time.Since(start); took < delay {
-				fail("an exchange took %v, with a delay of %v", took, delay)
-			}
+		}
+		// The first may join a write that is waiting already.
+		if took := time.Since(start); took < 2*delay {
+			fail("three exchanges took %v, with a delay of %v", took, delay)
 		}
 	}
 }

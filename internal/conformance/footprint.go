@@ -215,9 +215,15 @@ func clientsComeAndGoWithoutATrace(r *rig) {
 			})
 		}
 		visits(warmUp)
-		heap, goroutines, files := heapInUse(), runtime.NumGoroutine(), openFiles()
-		visits(count)
-		if grown := heapInUse() - heap; grown > slack {
+		goroutines, files := runtime.NumGoroutine(), openFiles()
+		// A pool may reach a new height in any one round, but a leak shows in each.
+		grown := slack + 1
+		for try := 0; try < 3 && grown > slack; try++ {
+			heap := heapInUse()
+			visits(count)
+			grown = heapInUse() - heap
+		}
+		if grown > slack {
 			fail("%d clients left %d bytes on the heap", count, grown)
 		}
 		// Other processes on the address come and go too, and may hold a few of each.
