@@ -21,6 +21,11 @@ type responder struct {
 	offset int
 	target target
 
+	// An acknowledgement never names a packet of a read or an atomic unasked:
+	// Soft-RoCE would complete that request although its answer was lost.
+	ackPSN  ib.PSN
+	fetched bool // the latest request was a read or an atomic
+
 	ackDue  bool
 	nakDue  ib.Syndrome // a sequence or RNR NAK, or 0
 	silent  bool        // a NAK has told of expected, and later packets get no other
@@ -86,11 +91,12 @@ func (q *queuePair) accept(p *packet) {
 	if p.traits.Has(ib.Ends) {
 		s.messages++
 	}
-	if fetch {
+	if s.fetched = fetch; fetch {
+		s.ackDue = false // the answer acknowledges all before it
 		s.pending.At(s.pending.Len() - 1).msn = s.messages
 		s.expected = s.pending.At(s.pending.Len() - 1).end(q.mtu)
 	} else {
-		s.expected = s.expected.Add(1)
+		s.ackPSN, s.expected = s.expected, s.expected.Add(1)
 	}
 	// A NAK that has not left is still needed if it was for packets beyond this one.
 	if s.nakDue != ib.NakSequence || s.dropped.Sub(s.expected) < 0 {

@@ -38,6 +38,9 @@ func (r *response) end(mtu int) ib.PSN { return r.psn.Add(packetsFor(r.length, m
 func (q *queuePair) receiveDuplicate(p *packet) {
 	s := &q.responder
 	if !p.traits.Has(ib.IsRead | ib.IsAtomic) {
+		if s.ackPSN = s.expected.Add(-1); s.fetched {
+			s.ackPSN = p.PSN
+		}
 		q.queueAck()
 		return
 	}
@@ -149,7 +152,7 @@ func (q *queuePair) sendReply() {
 	case s.nakDue != 0:
 		q.sendAcknowledge(s.expected, s.nakDue)
 	case s.ackDue:
-		q.sendAcknowledge(s.expected.Add(-1), ib.Ack)
+		q.sendAcknowledge(s.ackPSN, ib.Ack)
 	}
 	q.responder.ackDue, q.responder.nakDue = false, 0
 }
