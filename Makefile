@@ -20,7 +20,7 @@ lint:
 # Internet, so `build` first fetches the modules of the weft that the tests build.
 interop: build
 	go test -count=1 -tags interop ./test/wireshark
-	PEER_DEVICES=rxe go test -count=1 -tags interop -exec "'$(CURDIR)/test/rig/kernel-peer'" ./test/interop
+	PEER_DEVICES=rxe go test -count=1 -failfast -tags interop -exec "'$(CURDIR)/test/rig/kernel-peer'" ./test/interop
 
 soak:
 	go test -count=1 -tags soak -timeout 2h ./...

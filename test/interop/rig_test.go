@@ -15,6 +15,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -81,18 +82,6 @@ func bounded(t *testing.T) context.Context {
 	return ctx
 }
 
-// eventually waits until ready returns nil.
-func eventually(t *testing.T, ready func() error) {
-	t.Helper()
-	ctx := bounded(t)
-	for err := ready(); err != nil; err = ready() {
-		if ctx.Err() != nil {
-			t.Fatal(err)
-		}
-		time.Sleep(20 * time.Millisecond)
-	}
-}
-
 // run runs a program on this side of the link, and returns its output.
 func run(t *testing.T, name string, args ...string) string {
 	t.Helper()
@@ -127,14 +116,18 @@ func awaitGuestListener(t *testing.T, port uint16) {
 }
 
 // dialGuest connects by TCP as soon as the guest listens.
-func dialGuest(t *testing.T, port uint16) (conn net.Conn) {
+func dialGuest(t *testing.T, port uint16) net.Conn {
 	t.Helper()
-	eventually(t, func() (err error) {
-		conn, err = net.Dial("tcp", hostPort(ipv4.guest, port))
-		return err
-	})
-	t.Cleanup(func() { conn.Close() })
-	return conn
+	ctx := bounded(t)
+	for {
+		conn, err := new(net.Dialer).DialContext(ctx, "tcp", hostPort(ipv4.guest, port))
+		if !errors.Is(err, syscall.ECONNREFUSED) {
+			check(t, err)
+			t.Cleanup(func() { conn.Close() })
+			return conn
+		}
+		time.Sleep(20 * time.Millisecond)
+	}
 }
 
 func hostPort(addr netip.Addr, port uint16) string { return netip.AddrPortFrom(addr, port).String() }
