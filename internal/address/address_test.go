@@ -21,7 +21,7 @@ var typed = map[string]address.URL{
 	":7471":                       withPort("", "", 7471),
 	"192.0.2.1:0":                 withPort("", "192.0.2.1", 0),
 	"roce://192.0.2.1:65535":      withPort("roce", "192.0.2.1", 65535),
-	" \tRoCE://192.0.2.1:7/ \r\n": withPort("roce", "192.0.2.1", 7),
+	"\t RoCE://192.0.2.1:7/ \r\n": withPort("roce", "192.0.2.1", 7),
 	"iwarp://my_host:007":         withPort("iwarp", "my_host", 7),
 	"::1":                         {Host: "::1"},
 	"roce://[::]":                 {Scheme: "roce", Host: "::"},

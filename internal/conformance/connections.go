@@ -155,7 +155,7 @@ func dialFindsNoListener(r *rig) {
 	refused(err, verbs.ErrNoListener, listener.URL())
 	_, rejected := verbs.RejectData(err)
 	equal("whether it is a rejection", rejected, false)
-	refused(a.failed(1, verbs.StatusFlushed), verbs.ErrNoListener)
+	refused(a.failed(1, verbs.StatusFlushed).Err, verbs.ErrNoListener)
 }
 
 func portHasOneListenerAtATime(r *rig) {

@@ -149,7 +149,7 @@ func failureFlushesTheRequestsBehindIt(r *rig) {
 		verbs.SendRequest{ID: 3, Op: verbs.OpWrite, Buffer: data, Remote: good.Slice(8, 16), Flags: verbs.Unsignaled})
 	a.done(1)
 	a.failed(2, verbs.StatusRemoteAccess)
-	refused(a.failed(3, verbs.StatusFlushed), verbs.StatusRemoteAccess)
+	refused(a.failed(3, verbs.StatusFlushed).Err, verbs.StatusRemoteAccess)
 	b.holds(target.Bytes(), append(pattern(8, 1), make([]byte, 8)...))
 	a.attempt(verbs.SendRequest{ID: 4}, verbs.StatusFlushed)
 }

@@ -45,7 +45,7 @@ func sendThatWaitsForAReceiveCanBeClosed(r *rig) {
 	a.post(verbs.SendRequest{ID: 1})
 	r.until("the send is turned away", func() bool { return a.device.Counters().RNRsReceived > 0 })
 	check(a.qp.Close())
-	refused(a.failed(1, verbs.StatusFlushed), verbs.ErrClosed)
+	refused(a.failed(1, verbs.StatusFlushed).Err, verbs.ErrClosed)
 }
 
 // faultyNode is node, with other faults than the environment's.

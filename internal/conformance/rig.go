@@ -33,7 +33,9 @@ func (r *rig) report() {
 	switch cause := recover().(type) {
 	case nil:
 	case failure:
-		r.Error(string(cause))
+		if !r.Failed() { // the later ones follow from the cancellation
+			r.Error(string(cause))
+		}
 		r.cancel()
 	default:
 		panic(cause)
@@ -235,13 +237,13 @@ func (e *end) done(id uint64) verbs.Completion {
 	return c
 }
 
-// failed checks that the next completion is the failure of request id, and returns its error.
-func (e *end) failed(id uint64, status verbs.Status, words ...any) error {
+// failed checks that the next completion is the failure of request id.
+func (e *end) failed(id uint64, status verbs.Status, words ...any) verbs.Completion {
 	c := e.next()
 	refused(c.Err, status, words...)
 	equal("the completion's ID", c.ID, id)
 	equal("the completion's status", c.Status, status)
-	return c.Err
+	return c
 }
 
 // do carries out one request.
@@ -253,7 +255,7 @@ func (e *end) do(request verbs.SendRequest) verbs.Completion {
 }
 
 // attempt posts a request that must fail.
-func (e *end) attempt(request verbs.SendRequest, status verbs.Status, words ...any) error {
+func (e *end) attempt(request verbs.SendRequest, status verbs.Status, words ...any) verbs.Completion {
 	e.post(request)
 	return e.failed(request.ID, status, words...)
 }

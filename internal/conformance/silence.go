@@ -31,7 +31,7 @@ func requestToADeadPeerFailsInTheTimeThatWasSet(r *rig) {
 	r.net.Isolate(b.device)
 	for _, e := range []*end{a, b} {
 		takes(3*timeout, 4*timeout, func() {
-			refused(e.attempt(verbs.SendRequest{Op: verbs.OpRead}, verbs.StatusRetryExceeded), verbs.ErrUnreachable)
+			refused(e.attempt(verbs.SendRequest{Op: verbs.OpRead}, verbs.StatusRetryExceeded).Err, verbs.ErrUnreachable)
 		})
 		refused(e.ended(), verbs.ErrUnreachable)
 	}
@@ -43,7 +43,7 @@ func keepAliveFindsAPeerThatDiedWhileIdle(r *rig) {
 	time.Sleep(time.Minute)
 	r.net.Isolate(b.device)
 	takes(5*time.Second, 30*time.Second, func() { refused(a.ended(), verbs.ErrUnreachable, testnet.Addr(b.device)) })
-	refused(a.failed(1, verbs.StatusFlushed), verbs.ErrUnreachable)
+	refused(a.failed(1, verbs.StatusFlushed).Err, verbs.ErrUnreachable)
 	refused(a.event(verbs.EventQueuePairFailed).Err, verbs.ErrUnreachable)
 	refused(b.ended(), verbs.ErrUnreachable)
 }

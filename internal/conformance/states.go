@@ -162,7 +162,7 @@ func wrongQueuePairNumberIsExplained(r *rig) {
 	a, b := r.ends(verbs.CanConnectByHand, verbs.QueuePairConfig{})
 	check(a.qp.Ready(b.toward(impatient)))
 	check(b.qp.Close())
-	refused(a.attempt(verbs.SendRequest{}, verbs.StatusRetryExceeded, "RemoteQP", "drop counters"), verbs.ErrUnreachable)
+	refused(a.attempt(verbs.SendRequest{}, verbs.StatusRetryExceeded, "RemoteQP", "drop counters").Err, verbs.ErrUnreachable)
 	r.until("DropUnknownQueuePair rises", func() bool { return b.device.Counters().DropUnknownQueuePair > 0 })
 }
 

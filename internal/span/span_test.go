@@ -59,7 +59,7 @@ func TestIndexFindsWhatASearchOfAllRangesFinds(t *testing.T) {
 				for _, want := range wanted {
 					found := index.Find(memory[want.start:want.end], want.rights)
 					exists := slices.ContainsFunc(present, func(e *span.Entry[extent]) bool { return e.Value.holds(want) })
-					if exists != (found != nil) || exists && !(found.Value.holds(want) && slices.Contains(present, found)) {
+					if exists != (found != nil) || exists && (!found.Value.holds(want) || !slices.Contains(present, found)) {
 						t.Fatalf("for %+v Find gives %+v; a holder exists: %v", want, found, exists)
 					}
 				}
