@@ -68,7 +68,7 @@ func sendThatWaitsForAReceiveCanBeClosed(r *rig) {
 	a.post(verbs.SendRequest{ID: 1})
 	b.turnsAway()
 	check(a.qp.Close())
-	refused(a.failed(1, verbs.StatusFlushed), verbs.ErrClosed)
+	refused(a.failed(1, verbs.StatusFlushed).Err, verbs.ErrClosed)
 }
 
 func sequenceNumbersWrapUnderLossAndReordering(r *rig) {
