@@ -139,7 +139,7 @@ func FuzzMarkers(f *testing.F) {
 				length += 4
 			}
 		}
-		if want := append(plain, make([]byte, mpa.TrailerSize(len(ulpdu)))...); !bytes.Equal(got, want) {
+		if want := slices.Concat(plain, make([]byte, mpa.TrailerSize(len(ulpdu)))); !bytes.Equal(got, want) {
 			t.Errorf("without its markers it is %x, want %x", got, want)
 		}
 	})
