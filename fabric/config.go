@@ -48,8 +48,8 @@ type Config struct {
 	Data []byte
 	// Queue gets the completions of [Endpoint.Post]. By default the endpoint has its own.
 	Queue *CompletionQueue
-	// RecvDepth is how many receives may be posted, and how many messages (at
-	// least 4) may wait for one. SendDepth is how many other operations may be
+	// RecvDepth is how many receives may be posted, and how many slots of 4 KiB
+	// (at least 4) may hold messages that wait for one. SendDepth is how many other operations may be
 	// posted. Each is at most 65536, and 256 by default.
 	SendDepth, RecvDepth int
 	// Timeout is about how long connecting may take, and how long the peer may

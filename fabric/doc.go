@@ -25,6 +25,10 @@
 // before a later message arrives. A read may see a later write, so wait for the
 // read first where that matters.
 //
+// An operation posted while others are under way may be held back, to leave with
+// more. It leaves when you next wait or find nothing to poll, and in about a
+// millisecond if you never do.
+//
 // # Cancelling
 //
 // A receive that is cancelled never costs the connection or a message. Any other

@@ -57,6 +57,7 @@ type Endpoint struct {
 	places   ring.Queue[place]   // what is in the receive queue
 	arrived  ring.Queue[message] // what waits for a receive
 
+	bundle  bundle
 	flow    flow
 	staging staging
 	gather  [1][]byte
@@ -129,6 +130,7 @@ func (e *Endpoint) fail(cause error) {
 	if e.err == nil {
 		e.err = cause
 	}
+	e.dropBundle()
 	for e.offered.Len() > 0 {
 		e.complete(e.offered.Pop(), e.err)
 	}

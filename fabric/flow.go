@@ -136,13 +136,18 @@ func (e *Endpoint) interpret(p place, n int) error {
 		return errors.New("it sent a message for which it had no credit")
 	}
 	f.received++
-	m := message{place: p, data: body, offered: h.Kind == extended.Offer}
-	if m.offered {
-		if m.offer, err = e.parseOffer(body); err != nil {
-			return err
-		}
+	var offer Remote
+	switch h.Kind {
+	case extended.Offer:
+		offer, err = e.parseOffer(body)
+	case extended.Bundle:
+		err = extended.CheckBundle(body)
 	}
-	e.arrived.Push(m)
+	if err != nil {
+		return err
+	}
+	m := e.arrived.Next()
+	m.buffer, m.kind, m.data, m.offer = p.buffer, h.Kind, body, offer
 	if h.Starved && e.err == nil {
 		f.peerStarved = true
 		if more := min(f.window, e.config.RecvDepth-f.window); more > 0 {

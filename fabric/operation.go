@@ -45,12 +45,17 @@ type operation struct {
 	region *Region       // that holds Buffer, or nil
 	lease  *verbs.Region // Buffer's registration for this operation alone, or nil
 
+	changed progress.Signal
+	outcome
+}
+
+// An outcome is how far an operation has come.
+type outcome struct {
 	blocking  bool // a call waits for it, and no completion is queued
 	revocable bool // that call's context can end
 	started   bool // the device or the peer has its buffer
 	filled    bool // a receive has its result, and waits for those before it
 	done      bool
-	changed   progress.Signal
 
 	n     int
 	found uint64
@@ -76,6 +81,9 @@ func (e *Endpoint) Post(op Operation) error {
 		return ErrQueueFull
 	}
 	*posted++
+	if op.Op == OpSend && e.addToBundle(op.ID, op.Buffer) {
+		return nil
+	}
 	o := e.domain.pool.takeOperation()
 	o.Operation = op
 	e.submit(o)
@@ -107,9 +115,11 @@ func (e *Endpoint) submit(o *operation) {
 	e.domain.attach(o)
 	switch {
 	case o.Op == OpRecv:
-		e.receives.Push(o)
-		e.match()
-		e.report()
+		// With no message here and slots for the next, there is only to wait.
+		if e.receives.Push(o); e.arrived.Len() > 0 || e.protocol != Extended || e.err != nil {
+			e.match()
+			e.report()
+		}
 	case e.err != nil:
 		e.complete(o, e.err)
 	default:
@@ -143,10 +153,17 @@ func (e *Endpoint) complete(o *operation, err error) {
 	} else {
 		e.sends--
 	}
-	q := e.config.Queue
-	*q.entries.Next() = Completion{ID: o.ID, Op: o.Op, Endpoint: e, Len: o.n, Value: o.found, Err: err}
-	q.changed.Raise()
+	e.queueCompletion(o.ID, o.Op, o.n, err).Value = o.found
 	e.domain.pool.putOperation(o)
+}
+
+// queueCompletion fills the entry in place: to build it and then copy it stalls the CPU.
+func (e *Endpoint) queueCompletion(id uint64, op Op, n int, err error) *Completion {
+	q := e.config.Queue
+	c := q.entries.Next()
+	c.ID, c.Op, c.Endpoint, c.Len, c.Value, c.Err = id, op, e, n, 0, err
+	q.changed.Raise()
+	return c
 }
 
 // operations lists those of the endpoint that are not done.

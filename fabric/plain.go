@@ -1,6 +1,9 @@
 package fabric
 
-import "github.com/weft-rdma/weft/verbs"
+import (
+	"github.com/weft-rdma/weft/internal/wire/extended"
+	"github.com/weft-rdma/weft/verbs"
+)
 
 // On a plain connection a message goes straight into its receive. But no adapter
 // gives a posted buffer back, so a receive that may be cancelled is staged: a
@@ -42,7 +45,7 @@ func (e *Endpoint) stage() {
 func (e *Endpoint) receivedStaged(p place, c *verbs.Completion) {
 	e.staging.posted--
 	if c.Err == nil {
-		e.arrived.Push(message{place: p, data: p.buffer[:c.Len]})
+		e.arrived.Push(message{place: p, kind: extended.Eager, data: p.buffer[:c.Len]})
 	}
 }
 

@@ -92,7 +92,7 @@ func (p *pool) takeOperation() *operation {
 
 func (p *pool) putOperation(o *operation) {
 	if len(p.operations) < maxSpare {
-		*o = operation{changed: o.changed}
+		o.Buffer, o.outcome = nil, outcome{}
 		p.operations = append(p.operations, o)
 	}
 }

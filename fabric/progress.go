@@ -10,6 +10,7 @@ type engine Domain
 
 func (g *engine) Progress(clock.Time) bool {
 	d := (*Domain)(g)
+	g.Flush(0)
 	n, err := d.cq.Poll(d.batch[:])
 	if err != nil {
 		d.deaf.Store(true)
@@ -67,6 +68,19 @@ func (g *engine) Sleep(until clock.Time, _ bool) {
 	g.alarm.Sleep(until, notified)
 }
 
-func (g *engine) Wake()                { g.alarm.Wake() }
-func (g *engine) Flush(clock.Time)     {}
-func (g *engine) Deadline() clock.Time { return clock.Never }
+func (g *engine) Wake() { g.alarm.Wake() }
+
+func (g *engine) Flush(clock.Time) {
+	for len(g.holding) > 0 {
+		e := takeLast(&g.holding)
+		e.bundle.held = false
+		e.sendBundle()
+	}
+}
+
+func (g *engine) Deadline() clock.Time {
+	if len(g.holding) > 0 {
+		return 0
+	}
+	return clock.Never
+}

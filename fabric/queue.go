@@ -43,10 +43,7 @@ func (q *CompletionQueue) Poll(into []Completion) (int, error) {
 	loop := &q.domain.loop
 	loop.Lock()
 	worked := q.entries.Len() > 0 || loop.Poll()
-	n := min(len(into), q.entries.Len())
-	for i := range n {
-		into[i] = q.entries.Pop()
-	}
+	n := q.entries.PopInto(into)
 	var err error
 	if n == 0 && q.closed && q.entries.Len() == 0 {
 		err = errQueueClosed

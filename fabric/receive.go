@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/weft-rdma/weft/internal/wire/extended"
 	"github.com/weft-rdma/weft/verbs"
 )
 
@@ -18,9 +19,9 @@ type place struct {
 // A message has arrived, and waits for a receive.
 type message struct {
 	place
-	data    []byte
-	offer   Remote // where its data is, if offered
-	offered bool
+	data  []byte
+	offer Remote        // where the data of an Offer is
+	kind  extended.Kind // Eager, too, on a plain connection
 }
 
 // received handles the completion of the oldest place.
@@ -95,7 +96,13 @@ func (e *Endpoint) matchNext(o *operation) bool {
 func (e *Endpoint) take(o *operation) bool {
 	m := e.arrived.At(0)
 	switch {
-	case !m.offered:
+	case m.kind == extended.Bundle:
+		var data []byte
+		data, m.data = extended.CutBundled(m.data)
+		if e.fill(o, copy(o.Buffer, data), truncation(len(data), o)); len(m.data) > 0 {
+			return true
+		}
+	case m.kind == extended.Eager:
 		e.fill(o, copy(o.Buffer, m.data), truncation(len(m.data), o))
 	case e.err != nil:
 		e.fill(o, 0, errCut(e.err))
@@ -104,7 +111,8 @@ func (e *Endpoint) take(o *operation) bool {
 	default:
 		e.fetch(o, m.offer)
 	}
-	if p := e.arrived.Pop().place; e.protocol == Plain {
+	p := m.place
+	if e.arrived.Drop(); e.protocol == Plain {
 		e.staging.put(p)
 	} else {
 		e.flow.local.Granted++

@@ -15,13 +15,14 @@ type request struct {
 	op       *operation // that it completes or, if that is a receive, fills; or nil
 	slot     []byte     // of the pool, or nil
 	programs bool       // it counts against SendDepth
+	bundled  int        // how many sends of a bundle it completes
 	reports  bool       // it has a header, whose Fetched was
 	fetched  uint32
 }
 
 // transmit starts the operations that wait, as far as there is room.
 func (e *Endpoint) transmit() {
-	for e.connected && e.err == nil && e.waiting.Len() > 0 && e.started < e.config.SendDepth && e.requests.Len() < e.sendRoom() {
+	for e.sendBundle(); e.waiting.Len() > 0 && e.bundle.count == 0 && e.mayStart(); {
 		o := *e.waiting.At(0)
 		if o.Op == OpSend && e.protocol == Extended && e.flow.credits() == 0 {
 			return
@@ -31,6 +32,10 @@ func (e *Endpoint) transmit() {
 			e.complete(o, err)
 		}
 	}
+}
+
+func (e *Endpoint) mayStart() bool {
+	return e.connected && e.err == nil && e.started < e.config.SendDepth && e.requests.Len() < e.sendRoom()
 }
 
 // start hands o to the device. After an error the connection is as it was.
@@ -135,6 +140,7 @@ func (e *Endpoint) transmitted(c *verbs.Completion) {
 	}
 	switch o := r.op; {
 	case o == nil:
+		e.completeBundled(r.bundled, err)
 	case o.Op == OpRecv:
 		e.fetchDone(o, err)
 	default:

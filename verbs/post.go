@@ -79,7 +79,12 @@ type RecvRequest struct {
 // PostSend posts requests to the send queue, in order, without waiting. After an
 // error the rest are not posted; see [PostError]. The requests and their More
 // lists may be reused at once, but not the memory that they name.
+//
+// With no requests, it sends those that the device is holding back.
 func (q *QueuePair) PostSend(requests ...SendRequest) error {
+	if len(requests) == 0 {
+		q.impl.Push()
+	}
 	// The device must know which request is the last, so find that out first.
 	valid, refusal := len(requests), error(nil)
 	for i := range requests {

@@ -42,6 +42,23 @@ func (q *Queue[T]) Pop() (item T) {
 	return item
 }
 
+// Drop is Pop for an item that is not wanted.
+func (q *Queue[T]) Drop() {
+	clear(q.slots[q.head : q.head+1])
+	q.Advance()
+}
+
+// PopInto is Pop for as many items as into holds, and returns how many there were.
+func (q *Queue[T]) PopInto(into []T) (n int) {
+	for n < len(into) && q.size > 0 {
+		run := q.slots[q.head:min(len(q.slots), q.head+q.size, q.head+len(into)-n)]
+		n += copy(into[n:], run)
+		clear(run)
+		q.head, q.size = (q.head+len(run))&(len(q.slots)-1), q.size-len(run)
+	}
+	return n
+}
+
 // Truncate keeps the oldest n items, and leaves the other slots as they are.
 func (q *Queue[T]) Truncate(n int) { q.size = n }
 

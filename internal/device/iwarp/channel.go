@@ -66,7 +66,7 @@ func (s *setup) start(q *tether.QueuePair, keepAlive time.Duration) (tether.Chan
 	}
 	c.out.framer = mpa.Framer{CRC: s.ours.CRC || s.theirs.CRC, Markers: s.theirs.Markers}
 	c.out.maxULPDU = mpa.Fit(segment, s.theirs.Markers)
-	c.in.graceTimer.Fire, c.overTimer.Fire, c.quietTimer.Fire = c.Resume, c.close, c.speak
+	c.in.graceTimer.Fire, c.overTimer.Fire, c.quietTimer.Fire = c.Resume, c.giveUp, c.speak
 	if !s.ours.Reply {
 		return c, c.announce(&s.ours, &s.theirs)
 	}
@@ -210,6 +210,16 @@ func (c *channel) part() {
 	if _, err := c.read(nil, c.device.input()); err != nil {
 		c.close()
 	}
+}
+
+// giveUp ends the wait for the peer's last word. The system still sends what it has been given.
+func (c *channel) giveUp() {
+	if !c.over {
+		c.lose(c.out.broken)
+		return
+	}
+	c.socket.Finish()
+	c.close()
 }
 
 func (c *channel) close() {

@@ -149,9 +149,9 @@ func (d *device) shutDown() error {
 	d.ShutDown(func() {
 		ctx, cancel := context.WithTimeout(context.Background(), lingerTime)
 		defer cancel()
-		_ = d.Block(ctx, &d.closed, func() bool { return len(d.closing) == 0 }) // the system goes on sending after that
+		_ = d.Block(ctx, &d.closed, func() bool { return len(d.closing) == 0 }) // a slow peer gets the rest from the system
 		for c := range d.closing {
-			c.close()
+			c.giveUp()
 		}
 	})
 	if d.capture == nil {

@@ -39,12 +39,13 @@ type receiver struct {
 	skip   int // and then trailer
 	bulk   bool
 
-	msn       [ddp.Queues]uint32 // the last of each queue
-	received  int                // bytes of the send under way
-	fetched   int                // and of the read's answer
-	immediate driver.Completion  // for the next send
-	awaited   mpa.Ready          // the ready-to-receive message that is to come, if any
-	ownRead   bool               // our ready-to-receive read awaits its answer
+	msn              [ddp.Queues]uint32 // the last of each queue
+	received         int                // bytes of the send under way
+	fetched          int                // and of the read's answer
+	writing, written int                // bytes of the write under way, and of the last whole one
+	immediate        driver.Completion  // for the next send
+	awaited          mpa.Ready          // the ready-to-receive message that is to come, if any
+	ownRead          bool               // our ready-to-receive read awaits its answer
 
 	stalledAt  clock.Time // when a message found no receive, or 0
 	graceTimer clock.Timer

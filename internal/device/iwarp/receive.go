@@ -130,6 +130,9 @@ func (c *channel) placed(n int) {
 	switch ends := h.Last && r.left == 0; {
 	case h.Opcode == ddp.Write:
 		h.Offset += uint64(n)
+		if r.writing += n; ends {
+			r.written, r.writing = r.writing, 0
+		}
 	case h.Opcode != ddp.ReadResponse:
 		if r.received += n; ends {
 			c.deliver()
@@ -181,7 +184,7 @@ func (c *channel) handleControl(raw, body []byte) bool {
 		c.takeAtomic(raw, ddp.ParseAtomic(body))
 	case h.Opcode == ddp.AtomicResponse:
 		c.takeOriginal(raw, body)
-	case !c.takeImmediate(body):
+	case !c.takeImmediate(raw, body):
 		return false
 	}
 	if !c.over {
@@ -248,9 +251,13 @@ func (c *channel) takeOriginal(raw, body []byte) {
 	c.Fetched(s)
 }
 
-func (c *channel) takeImmediate(body []byte) bool {
+func (c *channel) takeImmediate(raw, body []byte) bool {
 	value, length := ddp.ParseImmediate(body)
 	done := driver.Completion{Op: driver.OpRecvWrite, Flags: driver.WithImmediate, Immediate: value}
+	if c.in.received > 0 || c.weft && length != ddp.OfNextSend && int64(length) != int64(c.in.written) {
+		c.reject(raw, ddp.StreamFailure, "immediate data came inside a send, or not after the write that it tells of")
+		return false
+	}
 	if c.weft && length == ddp.OfNextSend {
 		c.in.immediate = done
 		return true

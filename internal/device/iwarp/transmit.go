@@ -3,6 +3,7 @@ package iwarp
 import (
 	"errors"
 
+	"github.com/weft-rdma/weft/internal/clock"
 	"github.com/weft-rdma/weft/internal/device/soft"
 	"github.com/weft-rdma/weft/internal/driver"
 	"github.com/weft-rdma/weft/internal/wire/ddp"
@@ -42,7 +43,9 @@ func (c *channel) Transmit() {
 		c.lose(errCut)
 		return
 	}
-	// After any other failure to write, reading goes on: the peer may have said why.
+	if s.broken != nil { // reading goes on for a moment: the peer may have said why
+		c.Timers.Set(&c.overTimer, clock.Now().Add(graceTime))
+	}
 	if c.watch(); more && !s.blocked {
 		c.Schedule()
 	}

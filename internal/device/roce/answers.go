@@ -7,10 +7,13 @@ import (
 	"github.com/weft-rdma/weft/internal/wire/ib"
 )
 
-// receiveResponse handles what the peer's responder says (IBTA 9.7.6).
+// receiveResponse handles what the peer's responder says.
 func (q *queuePair) receiveResponse(p *packet) {
 	r := &q.requester
 	seq := r.unacked + int64(p.PSN.Sub(ib.PSN(r.unacked)))
+	if p.Opcode == ib.Acknowledge && p.Syndrome > ib.NakSequence && r.fetches.Len() > 0 && seq >= r.fetches.At(0).first {
+		seq = max(seq, r.unacked) // Linux refuses a read by its first PSN, even in mid-answer
+	}
 	switch {
 	case seq == r.unacked-1 && r.probed:
 		r.probed = false

@@ -51,7 +51,7 @@ func (d *device) listen(addr netip.AddrPort, config driver.ListenConfig) (driver
 		service = mad.SpaceUDP.Service(addr.Port())
 	}
 	matches := func(local netip.Addr) bool { return address.Matches(addr.Addr(), local) }
-	l := &listener{device: d, addr: addr, limit: config.Backlog}
+	l := &listener{device: d, addr: addr, limit: config.Backlog, release: func() {}}
 	for _, local := range d.addrs {
 		if matches(local) {
 			l.keys = append(l.keys, serviceKey{local, service})
@@ -61,30 +61,31 @@ func (d *device) listen(addr netip.AddrPort, config driver.ListenConfig) (driver
 		return nil, fmt.Errorf("%w: the device's addresses are %v", driver.ErrInvalid, d.addrs)
 	}
 	// The claim is an exchange with another process, so it is made without the lock.
-	var err error
-	if l.release, err = d.host.ClaimService(service, matches, l.lose); err != nil {
+	release, err := d.host.ClaimService(service, matches, l.lose)
+	if err != nil {
 		return nil, err
 	}
-	if err := l.register(); err != nil {
-		l.release()
+	if err := l.register(release); err != nil {
+		release()
 		return nil, err
 	}
 	return l, nil
 }
 
-func (l *listener) register() error {
+func (l *listener) register(release func()) error {
 	d := l.device
 	d.Lock()
 	defer d.Unlock()
 	if d.Closed {
 		return soft.ErrDeviceClosed
 	}
-	if slices.ContainsFunc(l.keys, func(key serviceKey) bool { return d.cm.listeners[key] != nil }) {
+	if l.err != nil || slices.ContainsFunc(l.keys, func(key serviceKey) bool { return d.cm.listeners[key] != nil }) {
 		return share.ErrTaken
 	}
 	for _, key := range l.keys {
 		d.cm.listeners[key] = l
 	}
+	l.release = release
 	return nil
 }
 

@@ -86,7 +86,7 @@ func (w *window) collapse(unacked, highest int64) {
 // congested reacts to a congestion mark on the queue pair's traffic.
 func (r *requester) congested() { r.shrink(r.unacked, r.highest, minWindow) }
 
-// noteCongestion handles a packet that a switch has marked (RoCEv2 annex, A17.9.3).
+// noteCongestion handles a packet that a switch has marked (IBTA annex A17).
 func (q *queuePair) noteCongestion(p *packet) {
 	if p.traits.Has(ib.IsResponse) && p.traits.Has(ib.IsRead) {
 		q.requester.congested() // our window is what paces the answers to our reads

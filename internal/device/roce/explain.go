@@ -30,12 +30,13 @@ func (q *queuePair) explainNAK(s *soft.Send, syndrome ib.Syndrome) error {
 // explainSilence says what is known of a peer that has not answered since the counters were before.
 func (q *queuePair) explainSilence(waited time.Duration, before *driver.Counters) error {
 	a := &q.Attributes
-	causes := "its process has ended or stopped, or the network has failed"
+	const dead = "its process has ended or stopped, or the network has failed"
+	causes := dead
 	// A responder tells of a PSN that is ahead only once, and is silent from then on.
 	neverAgreed := q.conn == nil && q.requester.unacked == int64(a.SendPSN)
 	switch {
 	case q.established && neverAgreed && q.now.Sub(q.heardAt) >= waited/2:
-		causes = fmt.Sprintf("it has taken no packet yet, so its RecvPSN may not be our SendPSN, %#x; or else %s", a.SendPSN, causes)
+		causes = fmt.Sprintf("it has taken no packet yet, so its RecvPSN may not be our SendPSN, %#x; or else %s", a.SendPSN, dead)
 	case q.now.Sub(q.heardAt) < waited/2 && q.established:
 		causes = fmt.Sprintf("it does send, so its RecvPSN may not be our SendPSN, or the path may not carry an MTU of %d", q.mtu)
 	case !q.established && q.conn == nil:

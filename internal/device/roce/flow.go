@@ -15,8 +15,8 @@ import (
 type peerKind uint8
 
 const (
-	// An unknown peer is sent only identification 0, which suits both other kinds.
-	unknownPeer peerKind = iota
+	// A peer not yet heard is sent only identification 0, which suits both kinds.
+	_ peerKind = iota
 	// A foreign peer sees the identification that we send. We must solve for
 	// its own, at the cost of half of the CRC.
 	foreignPeer

@@ -165,6 +165,15 @@ func (q *queuePair) PostSend(request driver.SendRequest, more bool) error {
 	return err
 }
 
+func (q *queuePair) Push() {
+	q.Lock()
+	defer q.Unlock()
+	if q.queued {
+		q.now = clock.Now()
+		q.transmit()
+	}
+}
+
 // schedule asks for a turn to send.
 func (q *queuePair) schedule() {
 	if !q.queued {

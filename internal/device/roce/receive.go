@@ -25,9 +25,11 @@ func (e *engine) receive(d *link.Datagram) {
 	if share.IsBlockPort(d.Src.Port()) && e.isWeft(d.Dst.Addr(), d.Src.Addr()) {
 		p.peer = weftPeer
 	}
-	if len(d.Data) == 0 {
+	// An IPv6 packet can claim a source that no answer could reach, or one of IPv4.
+	if src := d.Src.Addr(); len(d.Data) == 0 || src.IsUnspecified() || src.Is4In6() || src.Is4() != d.Dst.Addr().Is4() {
 		e.Count.PacketsReceived++
 		e.Count.DropMalformed++
+		return
 	}
 	e.Count.BytesReceived += uint64(len(d.Data))
 	for _, raw := range d.Packets() {

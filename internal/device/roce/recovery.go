@@ -92,7 +92,7 @@ func (q *queuePair) lost() {
 	}
 }
 
-// notReady waits for the peer to post a receive, and then tries again (IBTA 9.7.5.2.8).
+// notReady waits for the peer to post a receive, and then tries again.
 func (q *queuePair) notReady(delay time.Duration) {
 	r := &q.requester
 	if r.resumeAt != 0 {

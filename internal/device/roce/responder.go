@@ -10,7 +10,7 @@ import (
 	"github.com/weft-rdma/weft/internal/wire/ib"
 )
 
-// A responder is the receiving half of a connected queue pair (IBTA 9.7.4).
+// A responder is the receiving half of a connected queue pair.
 type responder struct {
 	expected ib.PSN
 	messages uint32 // the MSN

@@ -34,7 +34,7 @@ func responseTo(p *packet) response {
 func (r *response) end(mtu int) ib.PSN { return r.psn.Add(packetsFor(r.length, mtu)) }
 
 // receiveDuplicate answers a request that was carried out before. A read is
-// read again; nothing else is done twice (IBTA 9.7.5.1.4).
+// read again; nothing else is done twice.
 func (q *queuePair) receiveDuplicate(p *packet) {
 	s := &q.responder
 	if !p.traits.Has(ib.IsRead | ib.IsAtomic) {
@@ -50,7 +50,7 @@ func (q *queuePair) receiveDuplicate(p *packet) {
 			answer.original, known = s.atomics.At(i).original, s.atomics.At(i).psn == p.PSN
 		}
 	} else {
-		known = packetsFor(answer.length, q.mtu) <= s.expected.Sub(p.PSN)
+		known = q.mayRepeat(&answer)
 	}
 	// The requester has gone back, and will ask again for all that follows.
 	for known && s.pending.Len() > 0 && s.pending.At(s.pending.Len()-1).end(q.mtu).Sub(p.PSN) > 0 {
@@ -63,6 +63,17 @@ func (q *queuePair) receiveDuplicate(p *packet) {
 	answer.msn, answer.repeated = s.messages, true
 	s.pending.Push(answer)
 	q.schedule()
+}
+
+// mayRepeat reports whether a duplicate read is to be answered. An old one, whose
+// region was rightly closed since, gets no NAK: Linux would fail a later read for it.
+func (q *queuePair) mayRepeat(read *response) bool {
+	beyond := q.responder.expected.Sub(read.psn) - packetsFor(read.length, q.mtu)
+	if beyond < 0 || q.Attributes.MaxInboundReads == driver.None {
+		return false
+	}
+	_, err := q.Reach(read.key, read.address, read.length, driver.RemoteRead)
+	return err == nil || beyond == 0
 }
 
 // sendResponses sends about budget packets of the pending answers.
@@ -89,8 +100,7 @@ func (q *queuePair) sendRead(r *response, budget *int) bool {
 	memory, refused := q.reach(r.target, driver.RemoteRead)
 	switch {
 	case refused.err != nil && r.repeated:
-		// The duplicate may be an old one, whose region was rightly closed since.
-		// Only a requester that still waits takes notice of this NAK.
+		// The requester may have its answer already, so the queue pair goes on.
 		q.sendAcknowledge(r.psn.Add(r.sent), refused.syndrome)
 		return true
 	case refused.err != nil:

@@ -136,7 +136,7 @@ func (s *script) ready(kind verbs.Type, receives int) *verbs.QueuePair {
 	return qp
 }
 
-// build returns a packet with its ICRC, which is worked out as annex A17.3.3 says and not as package ib does.
+// build returns a packet with its ICRC, which is worked out as annex A17 says and not as package ib does.
 func (s *script) build(h ib.Header, payload []byte) []byte {
 	packet := make([]byte, h.Opcode.PacketSize(len(payload)))
 	copy(h.Put(packet, len(payload)), payload)

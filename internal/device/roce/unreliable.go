@@ -49,7 +49,7 @@ func (q *queuePair) sendUnreliablePacket(s *soft.Send) error {
 }
 
 // receiveUnreliable handles a UC packet. Whatever goes wrong costs only its
-// message, whose receive serves the next (IBTA 9.8.2).
+// message, whose receive serves the next.
 func (q *queuePair) receiveUnreliable(p *packet) {
 	s := &q.responder
 	inSequence := p.PSN == s.expected && s.kind != 0

@@ -41,7 +41,8 @@ type channel struct {
 	answered   int // bytes of the read that is being answered
 	starvedAt  clock.Time
 	rnrTimer   clock.Timer
-	rnrRetries int // for the peer's sends
+	rnrRetries int           // for the peer's sends
+	denied     driver.Access // as the peer has been told
 	lent       map[soft.Shared]struct{}
 }
 

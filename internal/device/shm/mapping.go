@@ -117,7 +117,7 @@ func (c *channel) mappingFor(s *soft.Send) *mapping {
 		return nil
 	}
 	m := c.mapped[s.Key]
-	if m == nil || m.access&right == 0 || c.pipe.peer.ending.Load() != 0 {
+	if m == nil || m.access&^driver.Access(c.pipe.peer.denies.Load())&right == 0 || c.pipe.peer.ending.Load() != 0 {
 		return nil
 	}
 	if offset, size := s.Address-m.address, uint64(len(m.data)); offset > size || uint64(s.Len) > size-offset {

@@ -54,7 +54,9 @@ func shareRegion(size int, access driver.Access) ([]byte, soft.Shared) {
 		return nil, nil
 	}
 	runtime.SetFinalizer(&block[0], func(first *byte) {
-		if memory := unsafe.Slice(first, total+page)[offset:][:total]; !overlay(memory, -1, unix.MAP_PRIVATE|unix.MAP_ANON) {
+		memory := unsafe.Slice(first, total+page)[offset:][:total]
+		_ = unix.Madvise(memory, unix.MADV_REMOVE) // frees the pages, which a peer may still have mapped
+		if !overlay(memory, -1, unix.MAP_PRIVATE|unix.MAP_ANON) {
 			unrecoverable = append(unrecoverable, memory)
 		}
 	})

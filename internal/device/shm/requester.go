@@ -16,6 +16,10 @@ var native = binary.NativeEndian
 
 func (c *channel) Transmit() {
 	p := c.pipe
+	if c.denied != c.Attributes.Deny {
+		c.denied = c.Attributes.Deny
+		p.own.denies.Store(uint32(c.denied))
+	}
 	for budget := turnBytes; ; {
 		s := c.Next()
 		if s == nil {

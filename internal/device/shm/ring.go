@@ -27,7 +27,8 @@ type controls struct {
 	consumed [2]atomic.Uint64 // of the other end's
 	ending   atomic.Uint32    // an ending, or 0
 	starved  atomic.Uint32    // 1 while a request waits for a receive
-	_        [88]byte
+	denies   atomic.Uint32    // the remote rights that its queue pair refuses
+	_        [84]byte
 	bell     atomic.Uint32 // 1 if this end wants a byte on the socket; who sends it clears this
 	_        [124]byte
 }

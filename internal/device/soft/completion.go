@@ -72,10 +72,7 @@ func (q *completionQueue) failure() error {
 func (q *completionQueue) Poll(into []driver.Completion) (int, error) {
 	q.core.Lock()
 	worked := q.entries.Len() > 0 || q.core.Poll()
-	n := min(len(into), q.entries.Len())
-	for i := range n {
-		into[i] = q.entries.Pop()
-	}
+	n := q.entries.PopInto(into)
 	var err error
 	if n == 0 && q.entries.Len() == 0 {
 		err = q.failure()

@@ -80,7 +80,8 @@ func (q *QueuePair) Modify(to driver.State, attributes driver.QueuePairAttribute
 		}
 	}
 	q.Step(to, &attributes)
-	q.Schedule()
+	q.enqueue() // the channel puts the attributes in force
+	q.Transmit()
 	return nil
 }
 
@@ -101,6 +102,12 @@ func (q *QueuePair) PostSend(request driver.SendRequest, more bool) (err error) 
 		q.Transmit()
 	}
 	return err
+}
+
+func (q *QueuePair) Push() {
+	q.Lock()
+	defer q.Unlock()
+	q.Transmit()
 }
 
 // Schedule asks for a turn to send.

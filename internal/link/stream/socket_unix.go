@@ -53,7 +53,7 @@ func settle(n int, err error) (int, error) {
 	switch err { //nolint:errorlint // These are bare numbers, on the hottest path.
 	case nil:
 		return n, nil
-	case unix.EAGAIN, unix.EINTR:
+	case unix.EAGAIN, unix.EINTR, unix.ENOBUFS, unix.ENOMEM: // all of which pass
 		return 0, nil
 	}
 	return 0, err

@@ -70,7 +70,7 @@ func (s *scratch) settle(err error) (int, error) {
 	switch {
 	case err == nil:
 		return int(s.moved), nil
-	case errors.Is(err, windows.WSAEWOULDBLOCK):
+	case errors.Is(err, windows.WSAEWOULDBLOCK), errors.Is(err, windows.WSAENOBUFS):
 		return 0, nil
 	}
 	return 0, err

@@ -131,11 +131,13 @@ func (l *batched) refused(i int, errno unix.Errno) {
 func (l *batched) Receive(now clock.Time) []link.Datagram {
 	sockets := l.sockets.all()
 	l.turn++
+	first, quiet := l.turn, l.turn%quietTurn == 0
+	if quiet {
+		first /= quietTurn
+	}
 	for i := range sockets {
-		at := (l.turn + i) % len(sockets)
-		s := sockets[at]
-		due := s == l.latest || now.Sub(s.lastHeard) < busyTime ||
-			l.turn%quietTurn == 0 && l.turn/quietTurn%len(sockets) == at
+		s := sockets[(first+i)%len(sockets)]
+		due := s == l.latest || now.Sub(s.lastHeard) < busyTime || quiet && i == 0
 		if !s.Fired() && !due {
 			continue
 		}

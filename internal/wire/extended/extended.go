@@ -64,6 +64,7 @@ const (
 	Control Kind = 1 + iota // nothing
 	Eager                   // the program's message
 	Offer                   // an encoded remote region that holds the program's message
+	Bundle                  // several of the program's messages, each after its 16-bit length
 )
 
 // A Header starts every send on an extended connection. Its counters are
@@ -71,7 +72,7 @@ const (
 type Header struct {
 	Kind     Kind
 	Starved  bool   // this message took the sender's last credit
-	Granted  uint32 // how many Eager and Offer messages the sender has had room for
+	Granted  uint32 // how many messages other than Control the sender has had room for
 	Fetched  uint32 // how many Offers the sender is done with
 	Controls uint32 // how many Control messages the sender has received
 }
@@ -80,12 +81,13 @@ var be = binary.BigEndian
 
 // Put writes h to the start of b.
 func (h *Header) Put(b []byte) {
-	first := uint32(h.Kind) << 24
+	last := uint32(h.Kind) << 24
 	if h.Starved {
-		first |= 1 << 16
+		last |= 1 << 16
 	}
-	be.PutUint64(b, uint64(first)<<32|uint64(h.Granted))
-	be.PutUint64(b[8:], uint64(h.Fetched)<<32|uint64(h.Controls))
+	// A fourth word that is never small keeps Wireshark from guessing RPC-over-RDMA.
+	be.PutUint64(b, uint64(h.Granted)<<32|uint64(h.Fetched))
+	be.PutUint64(b[8:], uint64(h.Controls)<<32|uint64(last))
 }
 
 // Parse fills h from a message, and returns what follows the header.
@@ -93,10 +95,34 @@ func (h *Header) Parse(message []byte) ([]byte, error) {
 	if len(message) < HeaderSize {
 		return nil, errors.New("a message is shorter than its header")
 	}
-	h.Kind, h.Starved = Kind(message[0]), message[1]&1 != 0
-	h.Granted, h.Fetched, h.Controls = be.Uint32(message[4:]), be.Uint32(message[8:]), be.Uint32(message[12:])
-	if h.Kind < Control || h.Kind > Offer {
+	h.Kind, h.Starved = Kind(message[12]), message[13]&1 != 0
+	h.Granted, h.Fetched, h.Controls = be.Uint32(message), be.Uint32(message[4:]), be.Uint32(message[8:])
+	if h.Kind < Control || h.Kind > Bundle {
 		return nil, fmt.Errorf("a message is of the unknown kind %d", h.Kind)
 	}
 	return message[HeaderSize:], nil
+}
+
+// LengthSize is the size of the length before each message of a Bundle.
+const LengthSize = 2
+
+// AppendBundled adds a message to the body of a Bundle.
+func AppendBundled(body, message []byte) []byte {
+	return append(be.AppendUint16(body, uint16(len(message))), message...)
+}
+
+// CheckBundle returns an error unless body is one or more whole messages.
+func CheckBundle(body []byte) error {
+	for len(body) >= LengthSize && len(body) >= LengthSize+int(be.Uint16(body)) {
+		if _, body = CutBundled(body); len(body) == 0 {
+			return nil
+		}
+	}
+	return errors.New("the messages of a bundle do not add up to its length")
+}
+
+// CutBundled takes the first message off a body that has passed CheckBundle.
+func CutBundled(body []byte) (message, rest []byte) {
+	end := LengthSize + int(be.Uint16(body))
+	return body[LengthSize:end], body[end:]
 }

@@ -38,7 +38,7 @@ func TestForeignConnDataIsPlain(t *testing.T) {
 	}
 }
 
-const golden = "\x03\x01\x00\x00" + "\x01\x02\x03\x04" + "\x05\x06\x07\x08" + "\xF9\xFA\xFB\xFC"
+const golden = "\x01\x02\x03\x04" + "\x05\x06\x07\x08" + "\xF9\xFA\xFB\xFC" + "\x03\x01\x00\x00"
 
 func TestAHeaderHasItsLayout(t *testing.T) {
 	want := extended.Header{Kind: extended.Offer, Starved: true, Granted: 0x01020304, Fetched: 0x05060708, Controls: 0xF9FAFBFC}
@@ -53,7 +53,7 @@ func TestAHeaderHasItsLayout(t *testing.T) {
 }
 
 func TestAShortOrUnknownHeaderIsRefused(t *testing.T) {
-	for _, message := range []string{"", golden[:extended.HeaderSize-1], "\x00" + golden[1:], "\x04" + golden[1:]} {
+	for _, message := range []string{"", golden[:extended.HeaderSize-1], golden[:12] + "\x00" + golden[13:], golden[:12] + "\x05" + golden[13:]} {
 		if _, err := new(extended.Header).Parse([]byte(message)); err == nil {
 			t.Errorf("%q was accepted", message)
 		}
@@ -81,8 +81,33 @@ func FuzzHeader(f *testing.F) {
 		}
 		again := slices.Concat(make([]byte, extended.HeaderSize), body)
 		h.Put(again)
-		if known := slices.Concat([]byte{message[0], message[1] & 1, 0, 0}, message[4:]); !bytes.Equal(again, known) {
+		if known := slices.Concat(message[:13], []byte{message[13] & 1, 0, 0}, body); !bytes.Equal(again, known) {
 			t.Errorf("% x came back as % x", message, again)
+		}
+	})
+}
+
+func TestABundleIsWholeMessagesOnly(t *testing.T) {
+	const bundle = "\x00\x02hi" + "\x00\x00" + "\x00\x01!"
+	for end := range len(bundle) + 1 {
+		if err, whole := extended.CheckBundle([]byte(bundle[:end])), end == 4 || end == 6 || end == 9; whole != (err == nil) {
+			t.Errorf("%q: %v", bundle[:end], err)
+		}
+	}
+}
+
+func FuzzBundle(f *testing.F) {
+	f.Add([]byte("\x00\x02hi\x00\x00"))
+	f.Fuzz(func(t *testing.T, body []byte) {
+		if extended.CheckBundle(body) != nil {
+			return
+		}
+		var again, message []byte
+		for rest := body; len(rest) > 0; again = extended.AppendBundled(again, message) {
+			message, rest = extended.CutBundled(rest)
+		}
+		if !bytes.Equal(again, body) {
+			t.Errorf("% x came back as % x", body, again)
 		}
 	})
 }

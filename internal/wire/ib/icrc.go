@@ -7,7 +7,7 @@ import (
 	"net/netip"
 )
 
-// An ICRC computes invariant CRCs (RoCEv2 annex, A17.3.3) for packets of one
+// An ICRC computes invariant CRCs (IBTA annex A17) for packets of one
 // route and size. The CRC covers the IP and UDP headers, which a UDP socket
 // neither takes nor gives, so they are rebuilt here.
 type ICRC struct {

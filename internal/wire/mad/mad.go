@@ -1,5 +1,5 @@
 // Package mad reads and writes the management datagrams of InfiniBand's
-// connection manager (IBTA volume 1, chapter 12) and of its IP addressing (annex A11).
+// connection manager (IBTA volume 1, chapter 12) and of its IP addressing.
 package mad
 
 import (

@@ -64,8 +64,10 @@ func (h *holder) serve(m *member) {
 	if !readGreeting(m.conn) {
 		return
 	}
-	if !sameUser(m.conn) {
-		_, _ = m.conn.Write(append([]byte(greeting), statusOtherUser))
+	if err := checkUser(m.conn); err != nil {
+		if errors.Is(err, errOtherUser) {
+			_, _ = m.conn.Write(append([]byte(greeting), statusOtherUser))
+		}
 		return
 	}
 	h.mu.Lock()

@@ -49,11 +49,13 @@ func greet(ctx context.Context, addr netip.Addr) (*net.TCPConn, error) {
 		err = errSilent
 	case err != nil || string(answer[:len(greeting)]) != greeting:
 		err = errNoHolder
-	case answer[len(greeting)] != statusOK || !sameUser(conn):
+	case answer[len(greeting)] != statusOK:
 		err = errOtherUser
 	default:
-		_ = conn.SetDeadline(time.Time{})
-		return conn, nil
+		if err = checkUser(conn); err == nil {
+			_ = conn.SetDeadline(time.Time{})
+			return conn, nil
+		}
 	}
 	conn.Close()
 	return nil, err

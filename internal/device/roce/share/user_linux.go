@@ -10,9 +10,9 @@ import (
 	"strings"
 )
 
-// sameUser reports whether the other end of conn, which is on this machine,
-// may be this user's. It is false only if the kernel names another.
-func sameUser(conn *net.TCPConn) bool {
+// checkUser returns errOtherUser if the other end of conn, which is on this
+// machine, is another user's, and errNoHolder if that end cannot be found.
+func checkUser(conn *net.TCPConn) error {
 	near, far := conn.LocalAddr().(*net.TCPAddr), conn.RemoteAddr().(*net.TCPAddr)
 	path := "/proc/thread-self/net/tcp6"
 	if near.IP.To4() != nil {
@@ -20,21 +20,25 @@ func sameUser(conn *net.TCPConn) bool {
 	}
 	table, err := os.Open(path)
 	if err != nil {
-		return true
+		return nil //nolint:nilerr // Without /proc there is no telling, as on other systems.
 	}
 	defer table.Close()
-	// The columns are: slot, local, remote, state, queues, timer, retransmits, user.
-	ends := tableForm(far) + " " + tableForm(near) + " " + established
+	// The columns are: slot, local, remote, state, queues, timer, retransmits, user, probes, inode.
+	ends := tableForm(far) + " " + tableForm(near) + " "
 	for lines := bufio.NewScanner(table); lines.Scan(); {
-		if line := lines.Text(); strings.Contains(line, ends) {
-			fields := strings.Fields(line)
-			return len(fields) < 8 || fields[7] == strconv.Itoa(os.Geteuid())
+		if !strings.Contains(lines.Text(), ends) {
+			continue
+		}
+		switch fields := strings.Fields(lines.Text()); {
+		case len(fields) < 10 || fields[9] == "0": // no process has that socket any more
+		case fields[7] == strconv.Itoa(os.Geteuid()):
+			return nil
+		default:
+			return errOtherUser
 		}
 	}
-	return true
+	return errNoHolder // it has closed, or the table changed as it was read; a member tries again
 }
-
-const established = "01"
 
 // tableForm writes addr as the kernel does: each 32-bit word as this machine reads it.
 func tableForm(addr *net.TCPAddr) string {
