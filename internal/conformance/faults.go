@@ -56,7 +56,7 @@ func cutConnectionNeverEndsCleanly(r *rig) {
 		}
 		broken(a.ended())
 		broken(b.ended())
-		broken(b.failed(1, verbs.StatusFlushed))
+		broken(b.failed(1, verbs.StatusFlushed).Err)
 	}
 }
 

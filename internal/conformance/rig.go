@@ -292,7 +292,7 @@ func (e *end) turnedDown(request verbs.SendRequest, status verbs.Status, words .
 	} else {
 		refused(e.event(verbs.EventQueuePairFailed).Err, status, words...)
 	}
-	refused(e.attempt(verbs.SendRequest{}, verbs.StatusFlushed), status)
+	refused(e.attempt(verbs.SendRequest{}, verbs.StatusFlushed).Err, status)
 }
 
 func (e *end) write(to verbs.Remote, content []byte) {
