@@ -43,6 +43,8 @@ type channel struct {
 
 	quiet      bool // it may not send yet
 	quietTimer clock.Timer
+	heard      bool // the peer has sent a segment
+	nudgeTimer clock.Timer
 	gone       bool // the peer's end is over, and needs no word
 	over       bool // the queue pair has left; what remains is to close in good order
 	overTimer  clock.Timer
@@ -95,8 +97,8 @@ func (c *channel) announce(request, reply *mpa.Frame) (err error) {
 		err = c.violation(ddp.TooFewReads, "it wants %d reads under way, and the limit is %d", reply.Reads, tether.MaxReads)
 	case !request.PeerToPeer || !reply.PeerToPeer:
 	case reply.Ready&mpa.ReadyWrite != 0:
-		// Key 1, as some adapters give 0 a meaning of its own.
-		c.stageControl(ddp.Header{Opcode: ddp.Write, Key: 1}, nil)
+		c.stageEmptyWrite()
+		c.nudgeAfter(firstNudge)
 	case reply.Ready&mpa.ReadyRead != 0:
 		c.stageControl(ddp.Header{Opcode: ddp.ReadRequest}, ddp.Read{SinkKey: sinkKey, Key: 1}.Append(nil))
 		c.in.ownRead, c.Fetching = true, 1
@@ -174,6 +176,7 @@ func (c *channel) lose(err error) {
 func (c *channel) HangUp(cause error) {
 	c.over = true
 	c.Timers.Cancel(&c.quietTimer)
+	c.Timers.Cancel(&c.nudgeTimer)
 	c.Timers.Cancel(&c.in.graceTimer)
 	orderly := errors.Is(cause, driver.ErrClosed)
 	switch {

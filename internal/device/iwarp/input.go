@@ -203,7 +203,7 @@ func (c *channel) openSegment(b []byte) (n int, stalled bool) {
 		c.reject(b[:header], fault, "a segment's header is malformed")
 		return 0, false
 	}
-	if c.quiet {
+	if c.heard = true; c.quiet {
 		c.speak()
 	}
 	if r.header.Opcode.BodySize() == 0 {

@@ -152,8 +152,19 @@ func (p *peer) fpdus(segments ...[]byte) (stream []byte) {
 
 func (p *peer) say(segments ...[]byte) { p.write(p.fpdus(segments...)) }
 
-// next reads an FPDU, checks its markers and its CRC, and returns its segment.
+// next returns the next segment that is no repeat of the ready-to-receive.
 func (p *peer) next() []byte {
+	p.t.Helper()
+	for {
+		first := p.position == 0
+		if segment := p.segment(); first || !bytes.Equal(segment, tagged(opWrite, 1, 0, nil)) {
+			return segment
+		}
+	}
+}
+
+// segment reads an FPDU, checks its markers and its CRC, and returns its segment.
+func (p *peer) segment() []byte {
 	p.t.Helper()
 	var raw, fpdu []byte
 	start := p.position

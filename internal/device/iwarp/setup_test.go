@@ -77,6 +77,17 @@ func TestAnInitiatorSendsTheReadyToReceiveThatWasChosen(t *testing.T) {
 	}
 }
 
+func TestAnInitiatorRepeatsItsReadyToReceiveToASilentPeer(t *testing.T) {
+	e, p, _ := newHost(t, verbs.Config{}).call(enhanced(peerToPeer | readyWrite | depths))
+	e.made()
+	for range 3 {
+		if got := p.segment(); !bytes.Equal(got, tagged(opWrite, 1, 0, nil)) {
+			t.Fatalf("got %x, want an empty write", got)
+		}
+	}
+	converse(e, p, 1, 1)
+}
+
 func TestAnInitiatorTerminatesOnTermsThatItCannotMeet(t *testing.T) {
 	for fault, words := range map[uint16]uint32{0x2007: peerToPeer | readySend | depths, 0x2006: 8<<16 | 1000} {
 		e, p, _ := newHost(t, verbs.Config{}).call(enhanced(words))
