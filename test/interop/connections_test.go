@@ -13,11 +13,16 @@ import (
 	"github.com/weft-rdma/weft/verbs"
 )
 
-// The most private data that InfiniBand's messages carry.
-const connectData, acceptData, rejectData = 56, 196, 148
+// mostData returns how much private data the protocol's messages carry.
+func mostData() (connect, accept, reject int) {
+	if protocol == iwarp {
+		return 251, 251, 251
+	}
+	return 56, 196, 148
+}
 
 func inBothFamiliesAndWays(t *testing.T, test func(t *testing.T, a, b end)) {
-	forEachFamily(t, func(t *testing.T, f family) { bothWays(t, openDevice(t, f, verbs.Config{}), f, test) })
+	forEachWire(t, func(t *testing.T, f family, crc bool) { bothWays(t, openDevice(t, f, verbs.Config{CRC: crc}), f, test) })
 }
 
 func expectOutcome(t *testing.T, e end, want error) []byte {
@@ -30,6 +35,7 @@ func expectOutcome(t *testing.T, e end, want error) []byte {
 }
 
 func TestPrivateDataOfConnectAndAccept(t *testing.T) {
+	connectData, acceptData, _ := mostData()
 	inBothFamiliesAndWays(t, func(t *testing.T, a, b end) {
 		a.connect(b.listen(), offer{data: noise(connectData, 1)})
 		expectBytes(t, b.awaitRequest(), noise(connectData, 1))
@@ -40,9 +46,14 @@ func TestPrivateDataOfConnectAndAccept(t *testing.T) {
 }
 
 func TestPrivateDataOfReject(t *testing.T) {
+	connectData, _, rejectData := mostData()
+	padded := []byte("hi")
+	if protocol == roce {
+		padded = slices.Concat(padded, make([]byte, connectData-len(padded)))
+	}
 	inBothFamiliesAndWays(t, func(t *testing.T, a, b end) {
 		a.connect(b.listen(), offer{data: []byte("hi")})
-		expectBytes(t, b.awaitRequest(), slices.Concat([]byte("hi"), make([]byte, connectData-2)))
+		expectBytes(t, b.awaitRequest(), padded)
 		b.reject(noise(rejectData, 3))
 		expectBytes(t, expectOutcome(t, a, verbs.ErrRejected), noise(rejectData, 3))
 	})
@@ -55,7 +66,25 @@ func TestNoListener(t *testing.T) {
 	})
 }
 
-// Each dialer repeats its request meanwhile, and is told to wait.
+// Soft-iWARP dials with no ready-to-receive message, so weft hears nothing before it sends.
+func TestTheListenerSpeaksFirst(t *testing.T) {
+	inBothFamiliesAndWays(t, func(t *testing.T, a, b end) {
+		greeting := noise(100, 4)
+		source, inbox := b.register(greeting, 0), blank(a, len(greeting), 0)
+		a.connect(b.listen(), offer{})
+		a.postRecv(inbox)
+		b.awaitRequest()
+		b.accept(offer{})
+		expectOutcome(t, b, nil)
+		b.post(source, verbs.SendRequest{})
+		expectOutcome(t, a, nil)
+		expect(t, b, result{op: verbs.OpSend})
+		expect(t, a, result{op: verbs.OpRecv, length: len(greeting)})
+		expectContents(t, a, inbox, greeting)
+	})
+}
+
+// On RoCE, each dialer repeats its request meanwhile, and is told to wait.
 func TestASlowAccept(t *testing.T) {
 	bothWays(t, openDevice(t, ipv4, verbs.Config{}), ipv4, func(t *testing.T, a, b end) {
 		t.Parallel()
@@ -87,6 +116,7 @@ func TestDisconnectFlushesBothEnds(t *testing.T) {
 }
 
 func TestAnIdleConnectionSurvivesKeepAliveProbes(t *testing.T) {
+	need(t, roce)
 	device := openDevice(t, ipv4, verbs.Config{})
 	weft, linux := newWeftEnd(t, device, ipv4), newLinuxEnd(t, ipv4)
 	weft.config = verbs.ConnConfig{KeepAlive: 50 * time.Millisecond, Timeout: 130 * time.Millisecond} // it gives up in 1.1 s
@@ -105,6 +135,7 @@ func TestAnIdleConnectionSurvivesKeepAliveProbes(t *testing.T) {
 }
 
 func TestLinuxReachesADeviceThatDoesNotHoldThePort(t *testing.T) {
+	need(t, roce)
 	forEachFamily(t, func(t *testing.T, f family) {
 		holder, device := openDevice(t, f, verbs.Config{}), openDevice(t, f, verbs.Config{})
 		exchange := func(t *testing.T, a, b end) {

@@ -55,6 +55,7 @@ func (w *weftEnd) receiveLikeUdaddy() (qp uint32) {
 }
 
 func TestWeftResolvesUdaddy(t *testing.T) {
+	need(t, roce)
 	forEachFamily(t, func(t *testing.T, f family) {
 		w, _ := newUdaddy(t, f)
 		wait := inGuest(t, "udaddy -b %v", f.guest)
@@ -73,6 +74,7 @@ func TestWeftResolvesUdaddy(t *testing.T) {
 }
 
 func TestUdaddyResolvesWeft(t *testing.T) {
+	need(t, roce)
 	forEachFamily(t, func(t *testing.T, f family) {
 		w, inbox := newUdaddy(t, f)
 		listener, err := w.device.Listen(hostPort(f.here, udaddyPort), verbs.ListenConfig{Datagram: true})

@@ -81,6 +81,17 @@ func perform(t *testing.T, e end, b buffer, r verbs.SendRequest) {
 	expect(t, e, result{op: r.Op})
 }
 
+// fail posts a request that the peer must refuse.
+func fail(t *testing.T, e end, b buffer, r verbs.SendRequest, want verbs.Status) {
+	t.Helper()
+	if protocol == iwarp {
+		failByTerminate(t, e, b, r, want)
+		return
+	}
+	e.post(b, r)
+	expect(t, e, result{status: want})
+}
+
 func expectContents(t *testing.T, e end, b buffer, want []byte) {
 	t.Helper()
 	expectBytes(t, e.contents(b), want)

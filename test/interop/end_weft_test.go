@@ -46,7 +46,7 @@ func newWeftEndOf(t *testing.T, device *verbs.Device, f family, kind verbs.Type)
 
 func (w *weftEnd) listen() netip.AddrPort {
 	var err error
-	w.listener, err = w.device.Listen(hostPort(w.family.here, 0), verbs.ListenConfig{})
+	w.listener, err = w.device.Listen(urlOf(w.family.here, 0), verbs.ListenConfig{})
 	check(w.t, err)
 	return netip.AddrPortFrom(w.family.here, portOf(w.t, w.listener.URL()))
 }
@@ -62,7 +62,7 @@ func (w *weftEnd) configFor(o offer) verbs.ConnConfig {
 
 func (w *weftEnd) connect(to netip.AddrPort, o offer) {
 	var err error
-	w.conn, err = w.qp.Connect(w.t.Context(), to.String(), w.configFor(o))
+	w.conn, err = w.qp.Connect(w.t.Context(), urlOf(to.Addr(), to.Port()), w.configFor(o))
 	check(w.t, err)
 }
 
@@ -91,13 +91,16 @@ func (w *weftEnd) awaitOutcome() ([]byte, error) {
 
 func (w *weftEnd) disconnect() { check(w.t, w.conn.Close()) }
 
-func (w *weftEnd) awaitDisconnect() {
+func (w *weftEnd) awaitDisconnect() { w.awaitEnd(verbs.ErrDisconnected) }
+
+func (w *weftEnd) awaitEnd(want error) {
+	w.t.Helper()
 	select {
 	case <-w.conn.Context().Done():
 	case <-bounded(w.t).Done():
 	}
-	if cause := context.Cause(w.conn.Context()); !errors.Is(cause, verbs.ErrDisconnected) {
-		w.t.Fatalf("the connection's end has the cause %v, want a disconnection", cause)
+	if cause := context.Cause(w.conn.Context()); !errors.Is(cause, want) {
+		w.t.Fatalf("the connection's end has the cause %v, want %v", cause, want)
 	}
 }
 

@@ -123,6 +123,7 @@ func (p *player) play(first []byte) {
 }
 
 func forEachPingpong(t *testing.T, test func(*testing.T, *player)) {
+	need(t, roce)
 	for _, kind := range []verbs.Type{verbs.RC, verbs.UC, verbs.UD} {
 		t.Run(kind.String(), func(t *testing.T) {
 			forEachFamily(t, func(t *testing.T, f family) { test(t, newPlayer(t, f, kind)) })

@@ -15,11 +15,14 @@ import (
 func runScenarios(t *testing.T, device *verbs.Device, f family, mtu int) {
 	for i, s := range scenarios {
 		t.Run(s.name, func(t *testing.T) {
+			if s.only != "" {
+				need(t, s.only)
+			}
 			bothWays(t, device, f, func(t *testing.T, a, b end) {
 				ends := []end{a, b}
 				joinWith(t, ends[i%2], ends[1-i%2], map[end]offer{b: s.offer})
 				for _, e := range ends {
-					if _, got := e.state(); got != mtu {
+					if _, got := e.state(); protocol == roce && got != mtu {
 						t.Fatalf("%T has the path MTU %d, want %d", e, got, mtu)
 					}
 				}
@@ -30,10 +33,10 @@ func runScenarios(t *testing.T, device *verbs.Device, f family, mtu int) {
 }
 
 func TestRC(t *testing.T) {
-	forEachFamily(t, func(t *testing.T, f family) {
-		device := openDevice(t, f, verbs.Config{})
+	forEachWire(t, func(t *testing.T, f family, crc bool) {
+		device := openDevice(t, f, verbs.Config{CRC: crc})
 		runScenarios(t, device, f, 4096)
-		if c := device.Counters(); c.RNRsSent == 0 || c.RNRsReceived == 0 {
+		if c := device.Counters(); protocol == roce && (c.RNRsSent == 0 || c.RNRsReceived == 0) {
 			t.Error("no request had to wait for a receive")
 		}
 	})
@@ -64,6 +67,7 @@ const lossRules = `table inet loss {
 }`
 
 func TestRCWithLossBothWays(t *testing.T) {
+	need(t, roce)
 	run(t, "nft", lossRules)
 	t.Cleanup(func() { run(t, "nft", "delete table inet loss") })
 	device := openDevice(t, ipv4, verbs.Config{Faults: "loss=0.02,seed=1"})
@@ -80,6 +84,7 @@ func TestRCWithLossBothWays(t *testing.T) {
 // A segment with the wrong IPv4 identification fails Linux's ICRC. Linux then
 // reports the gap, or the window collapses and nearly all is sent again.
 func TestLinuxAcceptsSegmentationOffload(t *testing.T) {
+	need(t, roce)
 	forEachFamily(t, func(t *testing.T, f family) {
 		device := openDevice(t, f, verbs.Config{})
 		if paths := device.Attributes().FastPaths; !slices.Contains(paths, "UDP_SEGMENT") {

@@ -37,6 +37,19 @@ var (
 	families = []family{ipv4, ipv6}
 )
 
+// The protocols, as schemes of URLs.
+const roce, iwarp = "roce", "iwarp"
+
+// protocol is that of the guest's one device.
+var protocol = map[string]string{"rxe": roce, "siw": iwarp}[os.Getenv("PEER_DEVICES")]
+
+// need skips a test of what only one protocol has.
+func need(t *testing.T, only string) {
+	if protocol != only {
+		t.Skipf("only for %s", only)
+	}
+}
+
 // sharedDir is writable here and in the guest.
 var sharedDir = os.Getenv("PEER_DIR")
 
@@ -50,8 +63,8 @@ func TestMain(m *testing.M) {
 
 // startPeer builds the C peer and leaves it running until the guest stops.
 func startPeer() error {
-	if sharedDir == "" {
-		return errors.New("these tests need the guest of test/rig/kernel-peer: run `make interop`")
+	if sharedDir == "" || protocol == "" {
+		return errors.New("these tests need the guest of test/rig/kernel-peer, with one device: run `make interop`")
 	}
 	sources, err := filepath.Glob("peer/*.c")
 	if err != nil {
@@ -132,9 +145,11 @@ func dialGuest(t *testing.T, port uint16) net.Conn {
 
 func hostPort(addr netip.Addr, port uint16) string { return netip.AddrPortFrom(addr, port).String() }
 
+func urlOf(addr netip.Addr, port uint16) string { return protocol + "://" + hostPort(addr, port) }
+
 func portOf(t *testing.T, url string) uint16 {
 	t.Helper()
-	addr, err := netip.ParseAddrPort(strings.TrimPrefix(url, "roce://"))
+	addr, err := netip.ParseAddrPort(strings.TrimPrefix(url, protocol+"://"))
 	check(t, err)
 	return addr.Port()
 }
@@ -142,7 +157,7 @@ func portOf(t *testing.T, url string) uint16 {
 // openDevice also holds every test to this: nothing that Linux sent was taken for junk.
 func openDevice(t *testing.T, f family, config verbs.Config) *verbs.Device {
 	t.Helper()
-	device, err := verbs.Open(f.here.String(), config)
+	device, err := verbs.Open(urlOf(f.here, 0), config)
 	check(t, err)
 	t.Cleanup(func() {
 		c := device.Counters()
@@ -162,4 +177,16 @@ func forEachFamily(t *testing.T, test func(*testing.T, family)) {
 	for _, f := range families {
 		t.Run(f.name, func(t *testing.T) { test(t, f) })
 	}
+}
+
+// forEachWire runs a test over each family and, on iWARP, without and with the CRC.
+func forEachWire(t *testing.T, test func(t *testing.T, f family, crc bool)) {
+	forEachFamily(t, func(t *testing.T, f family) {
+		if protocol == roce {
+			test(t, f, false)
+			return
+		}
+		t.Run("no CRC", func(t *testing.T) { test(t, f, false) })
+		t.Run("CRC", func(t *testing.T) { test(t, f, true) })
+	})
 }

@@ -3,14 +3,12 @@
 package interop
 
 import (
-	"bufio"
-	"io"
-	"os/exec"
-	"path/filepath"
+	"fmt"
 	"strconv"
 	"strings"
 	"testing"
 
+	"github.com/weft-rdma/weft/test/program"
 	"github.com/weft-rdma/weft/verbs"
 )
 
@@ -23,13 +21,28 @@ const (
 var rpingSizes = []int{64, 65001}
 
 func TestWeftPingWithRping(t *testing.T) {
-	weft := filepath.Join(t.TempDir(), "weft")
-	run(t, "go", "build", "-buildvcs=false", "-o", weft, "../../cmd/weft")
-	forEachFamily(t, func(t *testing.T, f family) {
+	weft := program.Build(t)
+	forEachWire(t, func(t *testing.T, f family, crc bool) {
 		for _, size := range rpingSizes {
-			t.Run("client of "+strconv.Itoa(size), func(t *testing.T) { pingRping(t, weft, f, size) })
-			t.Run("server of "+strconv.Itoa(size), func(t *testing.T) { serveRping(t, weft, f, size) })
+			pingBothWays(t, weft, f, size, fmt.Sprint("--crc=", crc))
 		}
+	})
+}
+
+func TestAWindowsBuildPingsWithRping(t *testing.T) {
+	need(t, iwarp)
+	pingBothWays(t, program.BuildForWindows(t), ipv4, rpingSizes[1])
+}
+
+func pingBothWays(t *testing.T, weft program.Program, f family, size int, flags ...string) {
+	t.Run("client of "+strconv.Itoa(size), func(t *testing.T) { pingRping(t, weft, f, size, flags...) })
+	t.Run("server of "+strconv.Itoa(size), func(t *testing.T) { serveRping(t, weft, f, size, flags...) })
+}
+
+func TestRpingReachesAWeftPingThatDoesNotHoldThePort(t *testing.T) {
+	need(t, roce)
+	weft := program.Build(t)
+	forEachFamily(t, func(t *testing.T, f family) {
 		t.Run("server beside the holder of the port", func(t *testing.T) {
 			holder := openDevice(t, f, verbs.Config{})
 			serveRping(t, weft, f, rpingSizes[1])
@@ -47,15 +60,15 @@ func TestWeftPingWithRping(t *testing.T) {
 	})
 }
 
-func pingRping(t *testing.T, weft string, f family, size int) {
+func pingRping(t *testing.T, weft program.Program, f family, size int, flags ...string) {
 	wait := inGuest(t, "rping -s -v -V -a %v -p %d -S %d", f.guest, rpingPort, size)
 	awaitGuestListener(t, rpingPort)
-	run(t, weft, "ping", "--count", strconv.Itoa(rpingRounds), "--size", strconv.Itoa(size), "roce://"+hostPort(f.guest, rpingPort))
+	weft.Run(t, append([]string{"ping", "--count", strconv.Itoa(rpingRounds), "--size", strconv.Itoa(size), urlOf(f.guest, rpingPort)}, flags...)...)
 	expectPings(t, wait(), "server ping data: weft-ping-")
 }
 
-func serveRping(t *testing.T, weft string, f family, size int) {
-	url, wait := startListener(t, weft, f)
+func serveRping(t *testing.T, weft program.Program, f family, size int, flags ...string) {
+	url, wait := startListener(t, weft, f, flags...)
 	runRping(t, f, url, size)
 	wait()
 }
@@ -72,23 +85,6 @@ func expectPings(t *testing.T, out, label string) {
 	}
 }
 
-// startListener starts `weft ping --listen`. wait waits for it to succeed.
-func startListener(t *testing.T, weft string, f family) (url string, wait func()) {
-	cmd := exec.CommandContext(bounded(t), weft, "ping", "--listen", "roce://"+hostPort(f.here, 0))
-	pipe, err := cmd.StderrPipe()
-	check(t, err)
-	check(t, cmd.Start())
-	stderr := bufio.NewReader(pipe)
-	line, err := stderr.ReadString('\n')
-	url, ok := strings.CutPrefix(strings.TrimSpace(line), "listening on ")
-	if !ok {
-		t.Fatalf("weft ping says %q (%v)", line, err)
-	}
-	return url, func() {
-		rest, err := io.ReadAll(stderr)
-		check(t, err)
-		if err := cmd.Wait(); err != nil {
-			t.Fatalf("weft ping: %v\n%s", err, rest)
-		}
-	}
+func startListener(t *testing.T, weft program.Program, f family, flags ...string) (url string, wait func()) {
+	return weft.Listen(t, append([]string{"ping", "--listen", urlOf(f.here, 0)}, flags...)...)
 }

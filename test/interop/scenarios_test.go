@@ -14,6 +14,7 @@ import (
 // A scenario has a make requests of b, which connected with the scenario's offer.
 type scenario struct {
 	name  string
+	only  string // the one protocol that has it, if any
 	offer offer
 	run   func(t *testing.T, a, b end)
 }
@@ -24,10 +25,10 @@ var scenarios = []scenario{
 	{name: "reads", run: reads},
 	{name: "megabytes", run: megabytes},
 	{name: "zero lengths need no key", run: zeroLengths},
-	{name: "atomics", run: atomics},
+	{name: "atomics", only: roce, run: atomics},
 	{name: "a mixed pipeline keeps its order", run: pipeline},
-	{name: "a send invalidates a window", run: windows},
-	{name: "requests wait for a receive", run: waitForReceive},
+	{name: "a send invalidates a window", only: roce, run: windows},
+	{name: "requests wait for a receive", only: roce, run: waitForReceive},
 	{name: "no receive and no retry", offer: offer{noRNRRetry: true}, run: noReceive},
 	{name: "message too long", run: tooLong},
 	{name: "write with a wrong key", run: refused(verbs.OpWrite, verbs.RemoteWrite, wrongKey)},
@@ -36,7 +37,7 @@ var scenarios = []scenario{
 	{name: "read out of bounds", run: refused(verbs.OpRead, verbs.RemoteRead, pastTheEnd)},
 	{name: "write without the right", run: refused(verbs.OpWrite, verbs.RemoteRead, asItIs)},
 	{name: "read without the right", run: refused(verbs.OpRead, verbs.RemoteWrite, asItIs)},
-	{name: "atomic without the right", run: refused(verbs.OpFetchAdd, verbs.RemoteRead|verbs.RemoteWrite, asItIs)},
+	{name: "atomic without the right", only: roce, run: refused(verbs.OpFetchAdd, verbs.RemoteRead|verbs.RemoteWrite, asItIs)},
 }
 
 // sizes lie around the padding and both path MTUs.
@@ -49,6 +50,9 @@ func sends(t *testing.T, a, b end) {
 		data := noise(size, i)
 		source := a.register(data, 0)
 		for flags, value := range map[verbs.Flags]uint32{0: 0, verbs.WithImmediate: immediate} {
+			if flags != 0 && protocol == iwarp {
+				continue
+			}
 			sink := blank(b, size+4, 0)
 			b.postRecv(sink)
 			perform(t, a, source, verbs.SendRequest{Flags: flags, Immediate: value})
@@ -64,15 +68,26 @@ func writes(t *testing.T, a, b end) {
 	}
 }
 
-// write fills two halves of a region, the second with immediate data, and leaves a byte at each side.
+// write fills two halves of a region, the second with notice, and leaves a byte at each side.
 func write(t *testing.T, a, b end, size int) {
 	data, n := noise(size, 1), uint64(size)
 	source, sink := a.register(data, 0), blank(b, 2*size+2, verbs.RemoteWrite)
-	b.postRecv(blank(b, 0, 0))
 	perform(t, a, source, verbs.SendRequest{Op: verbs.OpWrite, Remote: sink.Slice(1, 1+n)})
-	perform(t, a, source, verbs.SendRequest{Op: verbs.OpWrite, Remote: sink.Slice(1+n, 1+2*n), Flags: verbs.WithImmediate, Immediate: immediate})
-	expect(t, b, result{op: verbs.OpRecvWrite, length: size, flags: verbs.WithImmediate, immediate: immediate})
+	writeWithNotice(t, a, b, source, sink.Slice(1+n, 1+2*n))
 	expectContents(t, b, sink, slices.Concat([]byte{0}, data, data, []byte{0}))
+}
+
+// writeWithNotice returns once b knows of the write: by immediate data or, as Soft-iWARP has none, by a send.
+func writeWithNotice(t *testing.T, a, b end, source buffer, to verbs.Remote) {
+	b.postRecv(blank(b, 0, 0))
+	if protocol == iwarp {
+		perform(t, a, source, verbs.SendRequest{Op: verbs.OpWrite, Remote: to})
+		perform(t, a, blank(a, 0, 0), verbs.SendRequest{})
+		expect(t, b, result{op: verbs.OpRecv})
+		return
+	}
+	perform(t, a, source, verbs.SendRequest{Op: verbs.OpWrite, Remote: to, Flags: verbs.WithImmediate, Immediate: immediate})
+	expect(t, b, result{op: verbs.OpRecvWrite, length: int(source.Len), flags: verbs.WithImmediate, immediate: immediate})
 }
 
 func reads(t *testing.T, a, b end) {
@@ -100,9 +115,7 @@ func zeroLengths(t *testing.T, a, b end) {
 	b.postRecv(inbox)
 	perform(t, a, nothing, verbs.SendRequest{})
 	expect(t, b, result{op: verbs.OpRecv})
-	b.postRecv(inbox)
-	perform(t, a, nothing, verbs.SendRequest{Op: verbs.OpWrite, Flags: verbs.WithImmediate, Immediate: immediate})
-	expect(t, b, result{op: verbs.OpRecvWrite, flags: verbs.WithImmediate, immediate: immediate})
+	writeWithNotice(t, a, b, nothing, verbs.Remote{})
 }
 
 func word(value uint64) []byte { return binary.NativeEndian.AppendUint64(nil, value) }
@@ -130,7 +143,10 @@ func pipeline(t *testing.T, a, b end) {
 	data := noise(size, 3)
 	source, old := a.register(data, 0), blank(a, 8, 0)
 	target := blank(b, rounds*size, verbs.RemoteRead|verbs.RemoteWrite)
-	counter := blank(b, 8, verbs.RemoteAtomic)
+	ops, counter := []verbs.Op{verbs.OpWrite, verbs.OpRead}, buffer{}
+	if protocol == roce {
+		ops, counter = append(ops, verbs.OpFetchAdd), blank(b, 8, verbs.RemoteAtomic)
+	}
 	var echoes []buffer
 	for range rounds {
 		echoes = append(echoes, blank(a, size, 0))
@@ -139,16 +155,20 @@ func pipeline(t *testing.T, a, b end) {
 		slot := target.Slice(uint64(i*size), target.Len)
 		a.post(source, verbs.SendRequest{Op: verbs.OpWrite, Remote: slot})
 		a.post(echo, verbs.SendRequest{Op: verbs.OpRead, Remote: slot})
-		a.post(old, verbs.SendRequest{Op: verbs.OpFetchAdd, Remote: counter.Remote, Value: 1})
+		if protocol == roce {
+			a.post(old, verbs.SendRequest{Op: verbs.OpFetchAdd, Remote: counter.Remote, Value: 1})
+		}
 	}
 	for _, echo := range echoes {
-		for _, op := range []verbs.Op{verbs.OpWrite, verbs.OpRead, verbs.OpFetchAdd} {
+		for _, op := range ops {
 			expect(t, a, result{op: op})
 		}
 		expectContents(t, a, echo, data)
 	}
-	expectContents(t, a, old, word(rounds-1))
-	expectContents(t, b, counter, word(rounds))
+	if protocol == roce {
+		expectContents(t, a, old, word(rounds-1))
+		expectContents(t, b, counter, word(rounds))
+	}
 }
 
 func windows(t *testing.T, a, b end) {
@@ -185,18 +205,19 @@ func waitForReceive(t *testing.T, a, b end) {
 }
 
 func noReceive(t *testing.T, a, _ end) {
-	a.post(blank(a, 8, 0), verbs.SendRequest{})
-	expect(t, a, result{status: verbs.StatusRNRRetryExceeded})
+	fail(t, a, blank(a, 8, 0), verbs.SendRequest{}, verbs.StatusRNRRetryExceeded)
 }
 
 func tooLong(t *testing.T, a, b end) {
 	b.postRecv(blank(b, 100, 0))
-	a.post(blank(a, 101, 0), verbs.SendRequest{})
 	sender, receiver := verbs.StatusRemoteInvalidRequest, verbs.StatusLocalLength
-	if _, softRoCE := b.(*linuxEnd); softRoCE { // it blames its own receive, unlike the specification
+	switch _, linux := b.(*linuxEnd); { // both of its devices differ from their specifications
+	case linux && protocol == roce: // it blames its own receive
 		sender, receiver = verbs.StatusRemoteOperation, statusLocalOperation
+	case linux: // it says that it had no receive
+		sender = verbs.StatusRNRRetryExceeded
 	}
-	expect(t, a, result{status: sender})
+	fail(t, a, blank(a, 101, 0), verbs.SendRequest{}, sender)
 	expect(t, b, result{status: receiver})
 }
 
@@ -210,6 +231,7 @@ func refused(op verbs.Op, access verbs.Access, aim func(verbs.Remote) verbs.Remo
 
 // Linux's library refuses to post such a request, so this goes one way only.
 func TestLinuxRefusesAMisalignedAtomic(t *testing.T) {
+	need(t, roce)
 	a, b := newWeftEnd(t, openDevice(t, ipv4, verbs.Config{}), ipv4), newLinuxEnd(t, ipv4)
 	join(t, a, b)
 	aim := func(r verbs.Remote) verbs.Remote { return r.Slice(4, 12) }
@@ -221,10 +243,15 @@ func expectRefusal(t *testing.T, a, b end, op verbs.Op, access verbs.Access, aim
 	ours, theirs := noise(8, 6), noise(64, 7)
 	local, target := a.register(ours, verbs.LocalWrite), b.register(theirs, verbs.LocalWrite|access)
 	b.postRecv(blank(b, 8, 0))
-	a.post(local, verbs.SendRequest{Op: op, Remote: aim(target.Remote), Value: 1})
-	expect(t, a, result{status: want})
-	expect(t, b, result{status: verbs.StatusFlushed})
-	for _, e := range []end{a, b} {
+	fail(t, a, local, verbs.SendRequest{Op: op, Remote: aim(target.Remote), Value: 1}, want)
+	failed := []end{a}
+	if _, linux := b.(*linuxEnd); linux && protocol == iwarp && op == verbs.OpRead {
+		b.awaitDisconnect() // Soft-iWARP closes the connection, and leaves its queue pair as it is
+	} else {
+		expect(t, b, result{status: verbs.StatusFlushed})
+		failed = append(failed, b)
+	}
+	for _, e := range failed {
 		if state, _ := e.state(); state != verbs.StateError {
 			t.Errorf("%T is in the state %v", e, state)
 		}

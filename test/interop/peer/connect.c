@@ -1,3 +1,4 @@
+#include <errno.h>
 #include <netdb.h>
 #include <poll.h>
 #include <stdio.h>
@@ -75,7 +76,7 @@ void do_listen(void)
 	answer("%u", ntohs(rdma_get_src_port(listener)));
 }
 
-// connect HOST PORT RNR_RETRIES DATA
+// connect HOST PORT RNR_RETRIES DATA -> connecting, or refused if Soft-iWARP finds the TCP port closed
 void do_connect(void)
 {
 	require(rdma_create_id(session.events, &session.id, NULL, RDMA_PS_TCP) == 0, "rdma_create_id");
@@ -85,8 +86,9 @@ void do_connect(void)
 	expect_event(RDMA_CM_EVENT_ROUTE_RESOLVED);
 	create_queue_pair();
 	struct rdma_conn_param parameters = next_parameters();
-	require(rdma_connect(session.id, &parameters) == 0, "rdma_connect");
-	answer("connecting");
+	int failed = rdma_connect(session.id, &parameters);
+	require(!failed || errno == ECONNREFUSED, "rdma_connect");
+	answer(failed ? "refused" : "connecting");
 }
 
 // accept RNR_RETRIES DATA

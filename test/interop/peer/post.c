@@ -16,7 +16,7 @@ static void post_send(struct ibv_send_wr *wr)
 void do_recv(void)
 {
 	struct ibv_sge *sge = &next_region()->sge;
-	struct ibv_recv_wr wr = {.sg_list = sge, .num_sge = sge->length > 0}, *bad;
+	struct ibv_recv_wr wr = {.sg_list = sge, .num_sge = 1}, *bad; // Soft-iWARP refuses none
 	require(ibv_post_recv(session.id->qp, &wr, &bad) == 0, "ibv_post_recv");
 	answer("posted");
 }

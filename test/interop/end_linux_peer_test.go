@@ -37,10 +37,13 @@ var (
 	}
 	ibvFlags         = map[int]verbs.Flags{0: 0, 2: verbs.WithImmediate, 8: verbs.WithInvalidate}
 	ibvStates        = map[int]verbs.State{3: verbs.StateReadyToSend, 6: verbs.StateError}
-	ibvRejectReasons = map[int]error{8: verbs.ErrNoListener, 28: verbs.ErrRejected}
+	ibvRejectReasons = map[int]error{8: verbs.ErrNoListener, 28: verbs.ErrRejected, -linuxECONNRESET: verbs.ErrRejected}
 )
 
-const ibvWithGRH = 1
+const (
+	ibvWithGRH      = 1
+	linuxECONNRESET = 104 // the reason of a rejection on iWARP
+)
 
 // statusLocalOperation is IBV_WC_LOC_QP_OP_ERR, which weft has no use for.
 const statusLocalOperation verbs.Status = 0xFF
@@ -74,11 +77,12 @@ type linuxEnd struct {
 	family family
 	conn   net.Conn
 	in     *bufio.Reader
+	dialed string // the answer to connect
 }
 
 func newLinuxEnd(t *testing.T, f family) *linuxEnd {
 	conn := dialGuest(t, peerPort)
-	return &linuxEnd{t, f, conn, bufio.NewReader(conn)}
+	return &linuxEnd{t: t, family: f, conn: conn, in: bufio.NewReader(conn)}
 }
 
 func (l *linuxEnd) tell(words ...any) {
@@ -121,7 +125,8 @@ func (l *linuxEnd) listen() netip.AddrPort {
 }
 
 func (l *linuxEnd) connect(to netip.AddrPort, o offer) {
-	l.do("connect", to.Addr(), to.Port(), o.rnrRetries(), dataWord(o.data))
+	l.tell("connect", to.Addr(), to.Port(), o.rnrRetries(), dataWord(o.data))
+	l.hear(&l.dialed)
 }
 
 func (l *linuxEnd) accept(o offer)     { l.do("accept", o.rnrRetries(), dataWord(o.data)) }
@@ -151,7 +156,12 @@ func (l *linuxEnd) awaitRequest() []byte {
 	return data
 }
 
-func (l *linuxEnd) awaitOutcome() ([]byte, error) { return l.event("ESTABLISHED") }
+func (l *linuxEnd) awaitOutcome() ([]byte, error) {
+	if l.dialed == "refused" {
+		return nil, verbs.ErrNoListener
+	}
+	return l.event("ESTABLISHED")
+}
 
 // disconnect returns once the peer has confirmed.
 func (l *linuxEnd) disconnect() {
@@ -160,11 +170,13 @@ func (l *linuxEnd) disconnect() {
 	check(l.t, err)
 }
 
-// awaitDisconnect also confirms and flushes, which librdmacm leaves to the program.
+// awaitDisconnect also confirms and flushes, which on RoCE librdmacm leaves to the program.
 func (l *linuxEnd) awaitDisconnect() {
 	_, err := l.event("DISCONNECTED")
 	check(l.t, err)
-	l.do("disconnect")
+	if protocol == roce {
+		l.do("disconnect")
+	}
 }
 
 func (l *linuxEnd) register(data []byte, access verbs.Access) (b buffer) {
