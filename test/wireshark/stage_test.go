@@ -110,3 +110,11 @@ func (s *side) perform(r verbs.SendRequest, want verbs.Status) {
 	check(s.t, s.qp.PostSend(r))
 	s.await(want)
 }
+
+// lend binds a window that the peer may invalidate.
+func (s *side) lend() verbs.Remote {
+	window, err := s.domain.NewWindow(verbs.QueuePairWindow)
+	check(s.t, err)
+	s.perform(verbs.SendRequest{Op: verbs.OpBind, Window: window, Buffer: s.bytes(8), Access: verbs.RemoteRead}, verbs.StatusSuccess)
+	return window.Remote()
+}

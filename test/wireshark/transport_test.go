@@ -83,10 +83,7 @@ func message(s *stage, kind verbs.Type, first int, r verbs.SendRequest) {
 func invalidations(s *stage) {
 	for size, want := range map[int]fields{long: packet(0x16, 2), short: packet(0x17, 0)} {
 		a, b := s.pair(verbs.RC)
-		window, err := b.domain.NewWindow(verbs.QueuePairWindow)
-		check(s.t, err)
-		b.perform(verbs.SendRequest{Op: verbs.OpBind, Window: window, Buffer: b.bytes(8), Access: verbs.RemoteRead}, verbs.StatusSuccess)
-		remote := window.Remote()
+		remote := b.lend()
 		b.postRecv()
 		a.perform(verbs.SendRequest{Flags: verbs.WithInvalidate, Remote: remote, Buffer: a.bytes(size)}, verbs.StatusSuccess)
 		s.want(a, b, want, fields{"ieth": bigEndian(remote.Key), "bth.a": 1})

@@ -89,6 +89,23 @@ func decode(t *testing.T, capture string, wants []fields) (frames []frame) {
 	return frames
 }
 
+func expectFrames(t *testing.T, capture string, wants []fields) {
+	t.Helper()
+	frames := decode(t, capture, wants)
+	for _, want := range wants {
+		if !slices.ContainsFunc(frames, func(f frame) bool { return f.has(want) }) {
+			t.Errorf("none of %d frames has %v", len(frames), want)
+		}
+	}
+}
+
+func expectNone(t *testing.T, capture, filter string) {
+	t.Helper()
+	if bad := tshark(t, capture, "-Y", filter); bad != "" {
+		t.Errorf("tshark finds fault with:\n%s", bad)
+	}
+}
+
 func TestTsharkDecodesEveryKindOfPacket(t *testing.T) {
 	for version, addrs := range map[string][2]string{"IPv4": {"192.0.2.1", "192.0.2.2"}, "IPv6": {"2001:db8::1", "2001:db8::2"}} {
 		t.Run(version, func(t *testing.T) {
@@ -101,15 +118,8 @@ func TestTsharkDecodesEveryKindOfPacket(t *testing.T) {
 				}
 				wants = s.wants
 			})
-			frames := decode(t, capture, wants)
-			for _, want := range wants {
-				if !slices.ContainsFunc(frames, func(f frame) bool { return f.has(want) }) {
-					t.Errorf("none of %d frames has %v", len(frames), want)
-				}
-			}
-			if bad := tshark(t, capture, "-Y", "_ws.malformed || _ws.expert.severity >= warning || !infiniband"); bad != "" {
-				t.Errorf("tshark finds fault with:\n%s", bad)
-			}
+			expectFrames(t, capture, wants)
+			expectNone(t, capture, "_ws.malformed || _ws.expert.severity >= warning || !infiniband")
 		})
 	}
 }
