@@ -1,7 +1,7 @@
 # Each fuzz target runs this long.
 FUZZTIME ?= 10s
 
-.PHONY: build test race lint interop soak fuzz clean
+.PHONY: build test race lint cross windows interop soak fuzz clean
 
 build:
 	CGO_ENABLED=0 go build -o bin/weft ./cmd/weft
@@ -14,13 +14,28 @@ race:
 
 lint:
 	golangci-lint run ./...
-	for os in linux windows darwin; do CGO_ENABLED=0 GOOS=$$os go vet -tags interop,soak ./... || exit; done
 
-# Needs root, and `test/rig/kernel-peer setup` once. The rig has no way to the
-# Internet, so `build` first fetches the modules of the weft that the tests build.
-interop: build
+cross:
+	set -e; for os in linux windows darwin; do for arch in amd64 arm64; do \
+		echo $$os/$$arch; \
+		export CGO_ENABLED=0 GOOS=$$os GOARCH=$$arch; \
+		go build ./...; \
+		go vet -tags interop,soak ./...; \
+	done; done
+
+# Needs `test/rig/windows-go setup` once.
+windows:
+	test/rig/windows-go test ./...
+	go test -count=1 -tags interop ./test/windows
+
+# Needs root, and the `setup` of both rigs in test/rig once. The guest's network has no
+# way to the Internet, so the modules of the weft that the tests build are fetched first.
+interop:
+	go mod download
 	go test -count=1 -tags interop ./test/wireshark
-	PEER_DEVICES=rxe go test -count=1 -failfast -tags interop -exec "'$(CURDIR)/test/rig/kernel-peer'" ./test/interop
+	set -e; for device in rxe siw; do \
+		PEER_DEVICES=$$device go test -count=1 -failfast -tags interop -exec "'$(CURDIR)/test/rig/kernel-peer'" ./test/interop; \
+	done
 
 soak:
 	go test -count=1 -tags soak -timeout 2h ./...
