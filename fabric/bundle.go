@@ -20,7 +20,6 @@ const (
 type bundle struct {
 	slot  []byte // as far as it is filled
 	count int
-	held  bool                    // the endpoint is in Domain.holding
 	sends ring.Queue[bundledSend] // of the bundles in the send queue, and then of this one
 }
 
@@ -49,8 +48,8 @@ func (e *Endpoint) addToBundle(id uint64, message []byte) bool {
 	switch b.count++; {
 	case e.started == 0 || b.count >= bundleCount:
 		e.sendBundle()
-	case !b.held:
-		b.held, e.domain.holding = true, append(e.domain.holding, e)
+	default:
+		e.hold()
 	}
 	return true
 }
@@ -112,4 +111,25 @@ func (e *Endpoint) dropBundle() {
 	b.sends.Truncate(posted)
 	e.domain.pool.putSlot(b.slot[:cap(b.slot)])
 	b.slot, b.count = nil, 0
+}
+
+// unbundle is the short way of match, for messages of the oldest bundle that fit
+// the oldest receives. It leaves the last to match, which frees the slot.
+func (e *Endpoint) unbundle() {
+	if e.arrived.Len() == 0 || e.matched > 0 || e.err != nil {
+		return
+	}
+	for m := e.arrived.At(0); m.kind == extended.Bundle && e.receives.Len() > 0; {
+		o := *e.receives.At(0)
+		data, rest := extended.CutBundled(m.data)
+		if len(rest) == 0 || len(data) > len(o.Buffer) || o.blocking {
+			return
+		}
+		m.data = rest
+		e.receives.Advance()
+		e.recvs--
+		e.queueCompletion(o.ID, OpRecv, copy(o.Buffer, data), nil)
+		o.detach()
+		e.domain.pool.putOperation(o)
+	}
 }

@@ -31,7 +31,7 @@ type Domain struct {
 	recent     *Endpoint
 	lastSerial uint64
 	touched    []*Endpoint // those with completions in the batch at hand
-	holding    []*Endpoint // those with a bundle that has not left
+	holding    []*Endpoint // those with work put off until the next poll
 	listeners  map[*Listener]struct{}
 	queues     map[*CompletionQueue]struct{}
 	regions    map[*Region]struct{}

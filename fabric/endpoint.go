@@ -42,7 +42,8 @@ type Endpoint struct {
 	abandoned bool  // the queue pair is gone
 	broken    bool  // the peer broke the protocol, and is no longer heard
 	closed    bool
-	touched   bool
+	touched   bool // it is in Domain.touched
+	held      bool // it is in Domain.holding
 
 	sends, recvs int // operations of Post that have not completed
 

@@ -8,6 +8,9 @@ import (
 	"github.com/weft-rdma/weft/verbs"
 )
 
+// streamWindow is enough slots that returning their credits is a small part of a stream.
+const streamWindow = 32
+
 // A flow is the flow control of an extended connection. Every header carries
 // this end's totals, and a control message carries them when no other will.
 type flow struct {
@@ -19,7 +22,8 @@ type flow struct {
 	confirmed          uint32 // the latest local.Fetched that has reached the peer
 	peerStarved        bool
 
-	window int // how many of the program's messages our slots hold
+	window int      // how many of the program's messages our slots hold
+	freed  [][]byte // slots that are yet to be posted again
 	slabs  []*verbs.Region
 }
 
@@ -30,7 +34,7 @@ func (f *flow) close() {
 	for _, slab := range f.slabs {
 		slab.Close()
 	}
-	f.slabs = nil
+	f.slabs, f.freed = nil, nil
 }
 
 // extend starts the extended protocol, with the credits that the peer gives unasked.
@@ -55,6 +59,23 @@ func (e *Endpoint) widen(messages, controls int) error {
 		e.postSlot(place{buffer: slot})
 	}
 	return nil
+}
+
+// free gives a slot back. While the peer has others, that waits for the next
+// poll, so that it does not delay a reply.
+func (e *Endpoint) free(p place) {
+	f := &e.flow
+	if f.freed = append(f.freed, p.buffer); len(f.freed) > 1 || f.peerStarved {
+		e.repost()
+	} else {
+		e.hold()
+	}
+}
+
+func (e *Endpoint) repost() {
+	for f := &e.flow; len(f.freed) > 0; f.local.Granted++ {
+		e.postSlot(place{buffer: takeLast(&f.freed)})
+	}
 }
 
 func (e *Endpoint) postSlot(p place) {
@@ -148,8 +169,11 @@ func (e *Endpoint) interpret(p place, n int) error {
 	}
 	m := e.arrived.Next()
 	m.buffer, m.kind, m.data, m.offer = p.buffer, h.Kind, body, offer
-	if h.Starved && e.err == nil {
-		f.peerStarved = true
+	if h.Kind == extended.Bundle {
+		_ = e.qp.PostSend() // its sender is streaming, and waits for the acknowledgement and not for a reply
+	}
+	if (h.Starved || h.Kind == extended.Bundle && f.window < streamWindow) && e.err == nil {
+		f.peerStarved = f.peerStarved || h.Starved
 		if more := min(f.window, e.config.RecvDepth-f.window); more > 0 {
 			_ = e.widen(more, 0) // without more memory the connection is only slower
 		}

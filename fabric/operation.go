@@ -67,25 +67,34 @@ type outcome struct {
 func (e *Endpoint) Post(op Operation) error {
 	loop := &e.domain.loop
 	loop.Lock()
-	defer loop.Unlock()
+	err := e.enter(&op)
+	loop.Unlock()
+	return err
+}
+
+func (e *Endpoint) enter(op *Operation) error {
+	if e.closed || op.Op > OpRecv || len(op.Buffer) > maxBundled { // nothing else can be wrong
+		if err := e.check(op); err != nil {
+			return err
+		}
+	}
 	posted, depth := &e.sends, e.config.SendDepth
 	if op.Op == OpRecv {
 		posted, depth = &e.recvs, e.config.RecvDepth
 	}
-	switch err := e.check(&op); {
-	case err != nil:
-		return err
+	switch {
 	case e.config.Queue.closed:
 		return errQueueClosed
 	case *posted >= depth:
 		return ErrQueueFull
 	}
-	*posted++
-	if op.Op == OpSend && e.addToBundle(op.ID, op.Buffer) {
+	if *posted++; op.Op == OpSend && e.addToBundle(op.ID, op.Buffer) {
 		return nil
 	}
 	o := e.domain.pool.takeOperation()
-	o.Operation = op
+	if o.ID, o.Op, o.Buffer = op.ID, op.Op, op.Buffer; op.Op > OpRecv {
+		o.Remote, o.Value, o.Compare = op.Remote, op.Value, op.Compare
+	}
 	e.submit(o)
 	return nil
 }

@@ -70,11 +70,19 @@ func (g *engine) Sleep(until clock.Time, _ bool) {
 
 func (g *engine) Wake() { g.alarm.Wake() }
 
+func (e *Endpoint) hold() {
+	if !e.held {
+		e.held, e.domain.holding = true, append(e.domain.holding, e)
+	}
+}
+
 func (g *engine) Flush(clock.Time) {
 	for len(g.holding) > 0 {
 		e := takeLast(&g.holding)
-		e.bundle.held = false
+		e.held = false
+		e.repost()
 		e.sendBundle()
+		e.report()
 	}
 }
 

@@ -60,6 +60,7 @@ func (e *Endpoint) fill(o *operation, n int, err error) {
 
 // match gives messages to receives, and completes those that are filled, in order.
 func (e *Endpoint) match() {
+	e.unbundle()
 	for e.matched < e.receives.Len() && e.matchNext(*e.receives.At(e.matched)) {
 		e.matched++
 	}
@@ -115,8 +116,7 @@ func (e *Endpoint) take(o *operation) bool {
 	if e.arrived.Drop(); e.protocol == Plain {
 		e.staging.put(p)
 	} else {
-		e.flow.local.Granted++
-		e.postSlot(p)
+		e.free(p)
 	}
 	return true
 }

@@ -80,7 +80,7 @@ type RecvRequest struct {
 // error the rest are not posted; see [PostError]. The requests and their More
 // lists may be reused at once, but not the memory that they name.
 //
-// With no requests, it sends those that the device is holding back.
+// With no requests, it sends what the device is holding back, acknowledgements too.
 func (q *QueuePair) PostSend(requests ...SendRequest) error {
 	if len(requests) == 0 {
 		q.impl.Push()

@@ -98,7 +98,7 @@ type QueuePair interface {
 	// PostSend posts one request. If more is set the device may wait for the
 	// rest of the list, which ends with an error or a call without more.
 	PostSend(request SendRequest, more bool) error
-	// Push sends what PostSend has held back.
+	// Push sends what is held back.
 	Push()
 	PostRecv(request RecvRequest) error
 	Connect(addr netip.AddrPort, config ConnConfig) (Conn, error)

@@ -1,6 +1,7 @@
 package roce
 
 import (
+	"github.com/weft-rdma/weft/internal/device/soft"
 	"github.com/weft-rdma/weft/internal/driver"
 	"github.com/weft-rdma/weft/internal/link"
 	"github.com/weft-rdma/weft/internal/wire/ib"
@@ -31,7 +32,6 @@ type outbox struct {
 
 	packet []byte // between begin and end
 	icrc   ib.ICRC
-	sealed flow // what icrc is set for
 }
 
 // continues reports whether a packet would join the last datagram.
@@ -68,19 +68,16 @@ func (o *outbox) open(f *flow, size int) {
 	if f.peer == weftPeer || f.Dst.Addr().Is6() || f.peer == foreignPeer && o.numbersSegments {
 		o.room = size
 	}
-	if f.Src != o.sealed.Src || f.Dst != o.sealed.Dst {
-		o.sealed = *f
-		o.icrc.Reset(f.Src, f.Dst, size)
-	}
+	o.icrc.Reset(f.Src, f.Dst, size)
 }
 
-// end finishes the packet, once its payload is in place.
-func (o *outbox) end() {
+// end finishes the packet. It copies payload in, which is nil if it is there already.
+func (o *outbox) end(payload []byte) {
 	if o.icrc.Size() != len(o.packet) {
 		o.icrc.Reset(o.flow.Src, o.flow.Dst, len(o.packet))
 	}
 	id := uint16(o.segments - 1)
-	o.icrc.Seal(o.packet, id)
+	o.icrc.Fill(o.packet, id, payload)
 	if o.flow.peer == weftPeer && o.flow.Dst.Addr().Is4() {
 		ib.SetMark(o.packet, id)
 	}
@@ -90,8 +87,18 @@ func (o *outbox) end() {
 
 // send adds a whole packet.
 func (o *outbox) send(f *flow, h *ib.Header, payload []byte) {
-	copy(o.begin(f, h, len(payload)), payload)
-	o.end()
+	o.begin(f, h, len(payload))
+	o.end(payload)
+}
+
+// sendFrom adds a packet whose payload is the n bytes at offset in from.
+func (o *outbox) sendFrom(f *flow, h *ib.Header, from *soft.Buffers, offset, n int) {
+	if n > 0 && len(from.From(offset)) >= n {
+		o.send(f, h, from.From(offset)[:n])
+		return
+	}
+	from.Gather(o.begin(f, h, n), offset)
+	o.end(nil)
 }
 
 func (o *outbox) flush() {

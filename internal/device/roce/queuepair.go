@@ -168,7 +168,7 @@ func (q *queuePair) PostSend(request driver.SendRequest, more bool) error {
 func (q *queuePair) Push() {
 	q.Lock()
 	defer q.Unlock()
-	if q.queued {
+	if q.hasOutput() {
 		q.now = clock.Now()
 		q.transmit()
 	}

@@ -120,8 +120,7 @@ func (q *queuePair) sendNext(s *soft.Send, turnEnd int64) bool {
 		}
 	}
 	h.AckRequest = r.next+1 == s.End || room <= 1 || int(r.next+1-r.asked) >= r.limit()/4
-	s.Gather(q.out.begin(&q.flow, &h, n), offset)
-	q.out.end()
+	q.out.sendFrom(&q.flow, &h, &s.Buffers, offset, n)
 	q.sent(s, 1, h.AckRequest)
 	return true
 }

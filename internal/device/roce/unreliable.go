@@ -42,8 +42,7 @@ func (q *queuePair) sendUnreliablePacket(s *soft.Send) error {
 		h.DestQP, h.SourceQP, h.QKey = s.DestQP, q.Num, q.QKeyOf(s)
 		q.flow = q.flowTo(s.To.Path, share.BlockOfQP(q.Num), share.BlockOfQP(s.DestQP))
 	}
-	s.Gather(q.out.begin(&q.flow, &h, n), offset)
-	q.out.end()
+	q.out.sendFrom(&q.flow, &h, &s.Buffers, offset, n)
 	q.requester.next++
 	return nil
 }

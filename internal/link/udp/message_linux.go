@@ -98,6 +98,11 @@ func (m *message) describe(d *link.Datagram, h *mmsghdr, s *socket, buffer []byt
 // one or for many, and returns how many went through. The call is raw because
 // it cannot block, and telling the scheduler would cost more than a header does.
 func transfer(one, many uintptr, fd int, headers []mmsghdr) (int, unix.Errno) {
+	if h := &headers[0]; len(headers) == 1 && one == unix.SYS_SENDMSG && h.Controllen == 0 { // the kernel has less to copy
+		_, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, uintptr(fd), uintptr(unsafe.Pointer(h.Iov.Base)), uintptr(h.Iov.Len), 0,
+			uintptr(unsafe.Pointer(h.Name)), uintptr(h.Namelen))
+		return 1, errno
+	}
 	if len(headers) == 1 {
 		n, _, errno := unix.RawSyscall(one, uintptr(fd), uintptr(unsafe.Pointer(&headers[0])), 0)
 		if errno != 0 {

@@ -11,10 +11,15 @@ import (
 // route and size. The CRC covers the IP and UDP headers, which a UDP socket
 // neither takes nor gives, so they are rebuilt here.
 type ICRC struct {
-	size    int
-	is4     bool
-	headers uint32   // the CRC up to the BTH, with identification 0
-	scratch [48]byte // a field, because arguments of package crc32 escape
+	src, dst netip.AddrPort
+	size     int
+	is4      bool
+	headers  uint32   // the CRC up to the BTH, with identification 0
+	scratch  [64]byte // a field, because arguments of package crc32 escape
+
+	// The size before, since messages and their acknowledgements alternate.
+	otherSize    int
+	otherHeaders uint32
 
 	unwindSize int
 	unwind     uint32 // x^-n, for the n bits from the identification on in a packet of unwindSize
@@ -28,7 +33,18 @@ const afterIdentification = 16 + 8
 
 // Reset prepares c for packets of size bytes, ICRC included, from src to dst.
 func (c *ICRC) Reset(src, dst netip.AddrPort, size int) {
-	c.size, c.is4 = size, src.Addr().Is4()
+	switch {
+	case src != c.src || dst != c.dst:
+		c.src, c.dst, c.is4, c.otherSize = src, dst, src.Addr().Is4(), 0
+	case size == c.size:
+		return
+	case size == c.otherSize:
+		c.size, c.headers, c.otherSize, c.otherHeaders = size, c.otherHeaders, c.size, c.headers
+		return
+	default:
+		c.otherSize, c.otherHeaders = c.size, c.headers
+	}
+	c.size = size
 	udpSize := uint64(8 + size)
 	b := c.scratch[:0]
 	if c.is4 {
@@ -50,6 +66,24 @@ func (c *ICRC) Size() int { return c.size }
 // Seal writes the ICRC of a packet that leaves with IPv4 identification id, below 64.
 func (c *ICRC) Seal(packet []byte, id uint16) {
 	binary.LittleEndian.PutUint32(packet[c.size-ICRCSize:], c.sum(packet, id))
+}
+
+// Fill is Seal for a packet that lacks its payload, which it copies in. Where the
+// CRC keeps the multiplier busy, the copy beside it is nearly free.
+func (c *ICRC) Fill(packet []byte, id uint16, payload []byte) {
+	start, folded := Opcode(packet[0]).HeaderSize(), len(payload)&^63
+	if !canFold || folded < 512 {
+		copy(packet[start:], payload)
+		c.Seal(packet, id)
+		return
+	}
+	copyAndFold(packet[start:][:folded], payload[:folded], ^c.sumOf(packet[:start], id), &foldFactors, &c.scratch)
+	crc := crc32.Update(^uint32(0), crc32.IEEETable, c.scratch[:])
+	if rest := packet[start+folded : c.size-ICRCSize]; len(rest) > 0 {
+		copy(rest, payload[folded:])
+		crc = crc32.Update(crc, crc32.IEEETable, rest)
+	}
+	binary.LittleEndian.PutUint32(packet[c.size-ICRCSize:], crc)
 }
 
 // Check reports whether packet is whole, given that its identification was id, below 64.
@@ -76,15 +110,18 @@ func (c *ICRC) mismatch(packet []byte, id uint16) uint32 {
 	return c.sum(packet, id) ^ binary.LittleEndian.Uint32(packet[c.size-ICRCSize:])
 }
 
-func (c *ICRC) sum(packet []byte, id uint16) uint32 {
+func (c *ICRC) sum(packet []byte, id uint16) uint32 { return c.sumOf(packet[:c.size-ICRCSize], id) }
+
+// sumOf returns the CRC up to the end of start, which is a packet's first bytes.
+func (c *ICRC) sumOf(start []byte, id uint16) uint32 {
 	crc := c.headers
 	if c.is4 {
 		crc ^= identificationEffect[id&markMask]
 	}
-	variant := packet[variantByte]
-	packet[variantByte] = 0xFF
-	crc = crc32.Update(crc, crc32.IEEETable, packet[:c.size-ICRCSize])
-	packet[variantByte] = variant
+	variant := start[variantByte]
+	start[variantByte] = 0xFF
+	crc = crc32.Update(crc, crc32.IEEETable, start)
+	start[variantByte] = variant
 	return crc
 }
 

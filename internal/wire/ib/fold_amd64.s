@@ -1,0 +1,51 @@
+#include "textflag.h"
+
+// MOVE copies 16 bytes, and leaves them in reg.
+#define MOVE(offset, reg) \
+	MOVOU offset(SI), reg \
+	MOVOU reg, offset(DI)
+
+// FOLD moves a lane on by 64 bytes, and adds the 16 that are there.
+#define FOLD(offset, lane, low, next) \
+	MOVE(offset, next)        \
+	MOVO      lane, low       \
+	PCLMULQDQ $0x00, X0, low  \
+	PCLMULQDQ $0x11, X0, lane \
+	PXOR      low, next       \
+	PXOR      next, lane
+
+// func copyAndFold(dst, src []byte, register uint32, factors *[2]uint64, rest *[64]byte)
+TEXT ·copyAndFold(SB), NOSPLIT, $0-72
+	MOVQ dst_base+0(FP), DI
+	MOVQ src_base+24(FP), SI
+	MOVQ src_len+32(FP), CX
+	MOVL register+48(FP), AX
+	MOVQ factors+56(FP), BX
+	MOVQ rest+64(FP), DX
+
+	MOVE(0, X1)
+	MOVE(16, X2)
+	MOVE(32, X3)
+	MOVE(48, X4)
+	MOVQ  AX, X0
+	PXOR  X0, X1
+	MOVOU (BX), X0
+
+block:
+	SUBQ $64, CX
+	JZ   done
+	ADDQ $64, SI
+	ADDQ $64, DI
+	PREFETCHT0 512(SI)
+	FOLD(0, X1, X5, X9)
+	FOLD(16, X2, X6, X10)
+	FOLD(32, X3, X7, X11)
+	FOLD(48, X4, X8, X12)
+	JMP  block
+
+done:
+	MOVOU X1, (DX)
+	MOVOU X2, 16(DX)
+	MOVOU X3, 32(DX)
+	MOVOU X4, 48(DX)
+	RET
