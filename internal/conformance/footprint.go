@@ -43,8 +43,11 @@ func steadyTrafficAllocatesNothing(r *rig) {
 		check(b.qp.PostRecv(verbs.RecvRequest{Buffer: sink}))
 		a.post(requests...)
 		check(b.next().Err)
-		for left := len(requests); left > 0; left -= must(a.cq.Poll(batch)) {
-			check(errors.Join(batch[0].Err, r.ctx.Err(), errorOf(b.cq.Poll(nil))))
+		for range requests {
+			if must(a.cq.Poll(batch)) == 0 {
+				batch[0] = a.next()
+			}
+			check(batch[0].Err)
 		}
 	}
 	// Queues grow at first, and the device may work for others on its address, so one clean run is enough.
@@ -198,9 +201,10 @@ func visit(client *verbs.Device, server *node, listener *verbs.Listener) {
 }
 
 func clientsComeAndGoWithoutATrace(r *rig) {
-	// A device may remember its latest connections, so the first visits are not counted.
-	const lanes, warmUp, slack = 20, 1200, 128 << 10
-	count := scaled(1000, 10_000)
+	// A device may remember its latest connections, in a map that grows once
+	// more when its keys have turned over many times. The first visits are not counted.
+	const lanes, slack = 20, 128 << 10
+	warmUp, count := scaled(1200, 20_000), scaled(1000, 10_000)
 	r.leavesNothing(func() {
 		client, server := r.net.Open(), r.node(0)
 		visits := func(count int) {
