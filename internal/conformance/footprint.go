@@ -52,7 +52,7 @@ func steadyTrafficAllocatesNothing(r *rig) {
 	}
 	// Queues grow at first, and the device may work for others on its address, so one clean run is enough.
 	allocations := 1.0
-	for try := 0; try < 20 && allocations > 0; try++ {
+	for start := time.Now(); allocations > 0 && time.Since(start) < 30*time.Second; {
 		allocations = testing.AllocsPerRun(1, func() {
 			for range 100 {
 				round()
@@ -64,10 +64,10 @@ func steadyTrafficAllocatesNothing(r *rig) {
 
 // idles checks the share of a CPU that the process uses. The device may also be
 // doing work for others on its address, so one quiet spell is enough.
-func idles(most float64) {
+func (r *rig) idles(most float64) {
 	spell := scaled(300*time.Millisecond, 5*time.Second)
 	var share float64
-	for range 20 {
+	for r.ctx.Err() == nil {
 		start, used := time.Now(), cpuTime()
 		time.Sleep(spell)
 		if share = float64(cpuTime()-used) / float64(time.Since(start)); share < most {
@@ -83,7 +83,7 @@ func idleWaitCostsNoCPUAndCanBeCancelled(r *rig) {
 	ctx, cancel := context.WithCancel(r.ctx)
 	defer cancel()
 	join := r.spawn(func() { refused(errorOf(b.cq.Wait(ctx)), context.Canceled) })
-	idles(0.01)
+	r.idles(0.01)
 	cancel()
 	join()
 }
@@ -92,7 +92,7 @@ func waitForAReceiveCostsLittleCPU(r *rig) {
 	a, b := r.pair(verbs.CanRetryRNR)
 	a.post(verbs.SendRequest{ID: 1})
 	join := r.spawn(func() { a.done(1) })
-	idles(0.05)
+	r.idles(0.05)
 	b.expect(2, 0)
 	join()
 }
@@ -201,10 +201,8 @@ func visit(client *verbs.Device, server *node, listener *verbs.Listener) {
 }
 
 func clientsComeAndGoWithoutATrace(r *rig) {
-	// A device may remember its latest connections, in a map that grows once
-	// more when its keys have turned over many times. The first visits are not counted.
-	const lanes, slack = 20, 128 << 10
-	warmUp, count := scaled(1200, 20_000), scaled(1000, 10_000)
+	const lanes, slack = 20, 64 << 10
+	count := scaled(1000, 10_000)
 	r.leavesNothing(func() {
 		client, server := r.net.Open(), r.node(0)
 		visits := func(count int) {
@@ -216,10 +214,14 @@ func clientsComeAndGoWithoutATrace(r *rig) {
 				}
 			})
 		}
-		visits(warmUp)
-		heap, goroutines, files := heapInUse(), runtime.NumGoroutine(), openFiles()
-		visits(count)
-		if grown := heapInUse() - heap; grown > slack {
+		// Bounded tables and pools grow now and then, but a leak grows in every round.
+		goroutines, files, grown := runtime.NumGoroutine(), openFiles(), slack
+		for round := 0; round < 6 && grown >= slack; round++ {
+			heap := heapInUse()
+			visits(count)
+			grown = heapInUse() - heap
+		}
+		if grown >= slack {
 			fail("%d clients left %d bytes on the heap", count, grown)
 		}
 		// Other processes on the address come and go too, and may hold a few of each.

@@ -52,9 +52,11 @@ func Verbs(t *testing.T, env testnet.Env) {
 		}
 		for _, run := range g.tests {
 			t.Run(run.name(), func(t *testing.T) {
-				if !g.alone {
-					t.Parallel()
+				if g.alone {
+					env.Apart().Run(t, run.on)
+					return
 				}
+				t.Parallel()
 				env.Run(t, run.on)
 			})
 		}

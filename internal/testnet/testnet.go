@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"os"
 	"slices"
 	"sync"
 	"testing"
@@ -48,6 +49,17 @@ var (
 // Envs lists the environments that a suite should pass on.
 func Envs() []Env { return []Env{Loopback, Portable, IPv6, LoopbackFaulty, Simulated, SimulatedFaulty} }
 
+// Apart returns e on a loopback address that other processes are unlikely to
+// share, so that this one does no work for them. Where there is none, it returns e.
+func (e Env) Apart() Env {
+	pid := os.Getpid()
+	addr := netip.AddrFrom4([4]byte{127, 128 | byte(pid>>16)&63, byte(pid >> 8), byte(pid)})
+	if e.URL == Loopback.URL && canBind(addr) {
+		e.URL = address.FormatHost(roce.Name, addr)
+	}
+	return e
+}
+
 // Virtual reports whether the network is simulated, and its time virtual.
 func (e Env) Virtual() bool { return e.URL == "" }
 
@@ -59,16 +71,16 @@ func (e Env) Run(t *testing.T, body func(t *testing.T, n *Net)) {
 		synctest.Test(t, func(t *testing.T) { body(t, &Net{Env: e, Wire: sim.New(e.Sim), t: t}) })
 		return
 	}
-	if e.URL == IPv6.URL && !hasIPv6Loopback() {
+	if e.URL == IPv6.URL && !canBind(netip.IPv6Loopback()) {
 		t.Skip("this machine has no IPv6 loopback")
 	}
 	body(t, &Net{Env: e, t: t})
 }
 
-var hasIPv6Loopback = sync.OnceValue(func() bool {
-	conn, err := net.ListenPacket("udp6", "[::1]:0")
+func canBind(addr netip.Addr) bool {
+	conn, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(netip.AddrPortFrom(addr, 0)))
 	return err == nil && conn.Close() == nil
-})
+}
 
 // A Net opens devices that reach each other. Its methods may be called from any goroutine.
 type Net struct {
