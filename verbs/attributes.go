@@ -27,7 +27,7 @@ const (
 type Attributes struct {
 	Kind           string       `json:"kind"`             // the scheme of its URLs
 	Addrs          []netip.Addr `json:"addrs"`            // its addresses, which are also its GIDs
-	MTU            int          `json:"mtu"`              // the largest path MTU that all of Addrs carry
+	MTU            int          `json:"mtu"`              // the largest path MTU that all of Addrs carry; 0 if there is none
 	Capabilities   Capabilities `json:"-"`                // what it can do
 	MaxMessage     int          `json:"max_message"`      // bytes in one request
 	MaxQueuePairs  int          `json:"max_queue_pairs"`  // open at once

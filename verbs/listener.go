@@ -83,8 +83,8 @@ func (r *Request) RemoteURL() string {
 }
 
 // Accept connects qp, which is in [StateInit], to the peer. Post receives first.
-// It does not wait for the peer's confirmation: [Conn.Wait] does, and requests
-// posted meanwhile leave when it has come.
+// It does not wait for the peer, and requests may be posted at once. If the peer
+// has given up meanwhile, the connection ends with [ErrDisconnected].
 func (r *Request) Accept(qp *QueuePair, config ConnConfig) (*Conn, error) {
 	if r.listener.datagram {
 		return nil, invalid("a datagram listener's request needs Answer, not Accept")

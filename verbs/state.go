@@ -69,7 +69,7 @@ type QueuePairAttributes struct {
 	Timeout time.Duration
 	Retries int
 	// RNRRetries is how often a send that finds no receive is tried again: None,
-	// 1 to 6, or 7 for no limit, which is the default.
+	// 1 to 6, or 7 for no limit, which is the default. It needs [CanRetryRNR].
 	RNRRetries int
 }
 

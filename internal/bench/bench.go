@@ -19,9 +19,17 @@ import (
 
 // The values of a Case's fields.
 const (
-	Send, Write, Read, Atomic = "send", "write", "read", "atomic"
-	Latency, Bandwidth, Rate  = "latency", "bandwidth", "rate"
-	Allocated, Heap           = "weft", "heap"
+	Send   = "send"
+	Write  = "write"
+	Read   = "read"
+	Atomic = "atomic"
+
+	Latency   = "latency"
+	Bandwidth = "bandwidth"
+	Rate      = "rate"
+
+	Allocated = "weft"
+	Heap      = "heap"
 )
 
 const (

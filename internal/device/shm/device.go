@@ -153,8 +153,8 @@ func (d *device) Progress(now clock.Time) bool {
 			worked = true
 		}
 	}
-	for i := len(d.warm) - 1; i >= 0; i-- {
-		switch p := d.warm[i]; {
+	for i, p := range slices.Backward(d.warm) { // cool moves only the last
+		switch {
 		case p.serve():
 			p.busyAt, worked = now, true
 		case p.closed || len(d.warm) > fewPipes && now.Sub(p.busyAt) > coolTime:

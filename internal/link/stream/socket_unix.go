@@ -50,9 +50,10 @@ func (s *Socket) Write(buffers [][]byte) (int, error) {
 }
 
 func settle(n int, err error) (int, error) {
-	switch err { //nolint:errorlint // These are bare numbers, on the hottest path.
-	case nil:
+	if err == nil {
 		return n, nil
+	}
+	switch errno, _ := errors.AsType[unix.Errno](err); errno {
 	case unix.EAGAIN, unix.EINTR, unix.ENOBUFS, unix.ENOMEM: // all of which pass
 		return 0, nil
 	}

@@ -183,12 +183,12 @@ func AppendOriginal(b []byte, id uint32, original uint64) []byte {
 // ParseOriginal is the inverse of AppendOriginal.
 func ParseOriginal(b []byte) (id uint32, original uint64) { return be.Uint32(b), be.Uint64(b[4:]) }
 
-// Weft divides the eight bytes of immediate data into the 32 bits that verbs
-// has, and the length of the write before it. RFC 7306 has none for a send, so
-// the length OfNextSend gives the value to the send that follows, and takes no receive.
+// OfNextSend is the length that gives immediate data to the send that follows,
+// and takes no receive. RFC 7306 has no such thing.
 const OfNextSend = 1<<32 - 1
 
-// AppendImmediate appends the body of an Immediate.
+// AppendImmediate appends the body of an Immediate. Weft divides its eight bytes
+// into the 32 bits that verbs has, and the length of the write before it.
 func AppendImmediate(b []byte, value, length uint32) []byte {
 	return be.AppendUint32(be.AppendUint32(b, value), length)
 }

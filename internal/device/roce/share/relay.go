@@ -23,6 +23,8 @@ func blockKey(b Block) uint64 { return 0xFFFF<<48 | uint64(b) }
 
 func isBlockKey(key uint64) bool { return key&^0xFFFF == blockKey(0) }
 
+var madPacketSize = ib.SendOnly.In(ib.UD).PacketSize(mad.Size)
+
 // everyone is the key of a packet that names no process.
 const everyone = 0
 
@@ -57,8 +59,8 @@ func (p *Port) sort(d *link.Datagram, now clock.Time) {
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	settled := now >= h.settledAt
-	if len(h.members) == 0 && settled || len(d.Data) == 0 {
+	// With no members, only a management datagram can be one to hold back.
+	if len(h.members) == 0 && d.Segment != madPacketSize || len(d.Data) == 0 {
 		p.received = append(p.received, *d)
 		return
 	}
@@ -74,7 +76,8 @@ func (p *Port) sort(d *link.Datagram, now clock.Time) {
 		case ok && claim.by != nil:
 			p.wrap(d, packet, claim.port)
 			continue
-		case ok && !claimed && !settled && ib.DestQP(packet) == mad.QP: // its owner may be about to join, so do not reject it
+		case ok && !claimed && ib.DestQP(packet) == mad.QP && (beaconIsLit(d.Dst.Addr(), key) || !hasBeacons && now < h.settledAt):
+			// Its owner is about to join, or may be, so do not reject it.
 			continue
 		}
 		p.received = append(p.received, link.Datagram{Route: d.Route, Data: packet, Segment: len(packet)})

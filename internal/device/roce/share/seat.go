@@ -34,8 +34,9 @@ type seat struct {
 }
 
 type ownClaim struct {
-	port uint16
-	lost func()
+	port   uint16
+	lost   func()
+	putOut func() // its beacon
 }
 
 func takeSeat(sockets udp.Link, addr netip.Addr) (*seat, error) {
@@ -111,6 +112,7 @@ func (s *seat) enrol() error {
 			return err
 		}
 		if status != statusOK && own.lost != nil {
+			own.putOut()
 			delete(s.own, key)
 			go own.lost()
 		}
@@ -163,6 +165,19 @@ func (s *seat) ask(r request, patience time.Duration) (status byte, err error) {
 func (s *seat) claim(key uint64, port uint16, lost func()) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	putOut, taken := lightBeacon(s.addr, key)
+	if taken && !isBlockKey(key) {
+		return ErrTaken
+	}
+	if err := s.register(key, port); err != nil {
+		putOut()
+		return err
+	}
+	s.own[key] = ownClaim{port, lost, putOut}
+	return nil
+}
+
+func (s *seat) register(key uint64, port uint16) error {
 	switch status, err := s.ask(request{verbClaim, port, key}, answerTime); {
 	case err != nil:
 		return err
@@ -171,16 +186,17 @@ func (s *seat) claim(key uint64, port uint16, lost func()) error {
 	case status != statusOK:
 		return fmt.Errorf("%w: the address has %d listeners", driver.ErrLimit, maxClaims)
 	}
-	s.own[key] = ownClaim{port, lost}
 	return nil
 }
 
 func (s *seat) release(key uint64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if _, ok := s.own[key]; !ok {
+	own, ok := s.own[key]
+	if !ok {
 		return
 	}
+	own.putOut()
 	delete(s.own, key)
 	if s.membership != nil || s.holder.Load() != nil {
 		// A failure ends the membership, and with it the claim.
@@ -193,6 +209,10 @@ func (s *seat) leave() {
 	s.cancel()
 	s.mu.Lock() // waits for a join, which starts no watcher from now on
 	h := s.holder.Load()
+	for key, own := range s.own {
+		own.putOut()
+		delete(s.own, key)
+	}
 	s.mu.Unlock()
 	s.watchers.Wait()
 	if h != nil {
