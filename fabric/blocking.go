@@ -36,7 +36,8 @@ func (e *Endpoint) do(ctx context.Context, op Operation) (n int, found uint64, e
 }
 
 // Send sends message. It returns when the buffer is free again, which the
-// connection's [Protocol] decides.
+// connection's [Protocol] decides. So if both ends send more than 4096 bytes
+// before they receive, one of them must post, or use another goroutine.
 func (e *Endpoint) Send(ctx context.Context, message []byte) error {
 	_, _, err := e.do(ctx, Operation{Op: OpSend, Buffer: message})
 	return err

@@ -60,6 +60,8 @@ type Traits struct {
 	// identifications 0, 1, 2 and so on. Where it is false, only a Datagram of
 	// one packet can count on its identification being 0.
 	NumbersSegments bool
+	// Room is how many bytes can arrive between two calls of Receive with none lost, or 0 if that is not known.
+	Room int
 	// Virtual says that the link runs in a testing/synctest bubble, where time
 	// stands still for as long as a goroutine spins.
 	Virtual bool

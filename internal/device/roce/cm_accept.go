@@ -54,7 +54,7 @@ func (r *request) Accept(qp driver.QueuePair, config driver.ConnConfig) (driver.
 	}
 	a := &q.Attributes
 	c.insist(mad.Message{
-		Kind: mad.Reply, GUID: c.guid, QP: q.Num, PSN: a.RecvPSN, SharedQueue: q.SharesReceives(),
+		Kind: mad.Reply, GUID: c.guid, QP: q.Num, QKey: roomWord(c.room), PSN: a.RecvPSN, SharedQueue: q.SharesReceives(),
 		InboundReads: uint8(driver.Count(a.MaxInboundReads)), Reads: uint8(driver.Count(a.MaxReads)),
 		RNRRetries: uint8(driver.Count(config.RNRRetries)), Data: config.Data,
 	}, config.ConnectTimeout)

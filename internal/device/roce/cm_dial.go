@@ -44,7 +44,7 @@ func (q *queuePair) Connect(addr netip.AddrPort, config driver.ConnConfig) (driv
 	}
 	c.qp, q.conn = q, c
 	c.request = &mad.Message{
-		Kind: mad.Request, Service: mad.SpaceTCP.Service(addr.Port()), GUID: c.guid, QP: q.Num, PSN: randomPSN(),
+		Kind: mad.Request, Service: mad.SpaceTCP.Service(addr.Port()), GUID: c.guid, QP: q.Num, QKey: roomWord(c.room), PSN: randomPSN(),
 		InboundReads: uint8(driver.Count(config.MaxInboundReads)), Reads: uint8(driver.Count(config.MaxReads)),
 		Retries: uint8(driver.Count(config.Retries)), RNRRetries: uint8(driver.Count(config.RNRRetries)),
 		AckTimeout: timeoutCode(config.Timeout), ResponseTimeout: responseTimeout,
@@ -98,6 +98,9 @@ func (c *conn) ready(peer *mad.Message, recvPSN uint32) error {
 		}
 	}
 	q.flow.learn(c.flow.peer, share.BlockOfQP(peer.QP))
+	if c.flow.peer == weftPeer {
+		q.requester.fit(roomIn(peer.QKey), q.mtu)
+	}
 	c.state, q.requester.paused = accepting, true
 	return nil
 }

@@ -40,6 +40,26 @@ func newWindow(mtu int) window {
 	return window{size: firstWindow, threshold: maxWindow, ample: min(ampleBytes/mtu, amplePackets)}
 }
 
+// fit keeps a window that only fills a queue within a socket's room, if that is known.
+func (w *window) fit(room, mtu int) {
+	if room > 0 {
+		w.ample = min(w.ample, max(room/mtu, minWindow))
+		w.size = min(w.size, w.ample)
+	}
+}
+
+// RC has no use for the Q_Key of a request or reply, so weft tells its room there, in KiB.
+const roomTag = 'w'<<24 | 'f'<<16
+
+func roomWord(room int) uint32 { return roomTag | uint32(min(room>>10, 0xFFFF)) }
+
+func roomIn(word uint32) int {
+	if word&^0xFFFF != roomTag {
+		return 0
+	}
+	return int(word&0xFFFF) << 10
+}
+
 // sample takes in a round trip, as RFC 6298 does.
 func (w *window) sample(roundTrip time.Duration) {
 	roundTrip = max(roundTrip, 1)

@@ -30,6 +30,7 @@ type engine struct {
 	mtus      map[netip.Addr]int
 	sourceFor func(remote netip.Addr) (netip.Addr, error) // the system's choice, or nil
 	sendError error                                       // the latest, to explain a silence
+	room      int                                         // as link.Traits has it
 	weftHosts map[netip.Addr]struct{}
 
 	blocks     []share.Block

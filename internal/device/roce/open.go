@@ -121,6 +121,7 @@ func (d *device) start(l link.Link, h host, home share.Block, spec faults.Spec, 
 	}
 	d.link, d.host, d.blocks = l, h, []share.Block{home}
 	d.out.emit, d.out.numbersSegments = d.emit, l.Traits().NumbersSegments
+	d.room = l.Traits().Room
 	d.Start(d, l.Traits().Virtual)
 	return d, nil
 }
@@ -163,7 +164,7 @@ func attributes(addrs []netip.Addr, mtu int, fastPaths []string) driver.Attribut
 	a.MaxResolveData, a.MaxAnswerData = mad.ResolveRequest.DataSize()-mad.IPHeaderSize, mad.ResolveReply.DataSize()
 	if !udp.ControlsIdentification && slices.ContainsFunc(addrs, netip.Addr.Is4) {
 		a.Notes = append(a.Notes, "this system gives no control of the IPv4 identification field, "+
-			"which RoCE's CRC covers: weft peers work, and other RoCE peers need IPv6")
+			"which RoCE's CRC covers: weft peers work, and other RoCE peers need IPv6, or use iwarp")
 	}
 	return a
 }

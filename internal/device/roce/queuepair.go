@@ -108,6 +108,7 @@ func (q *queuePair) step(to driver.State, a *driver.QueuePairAttributes) error {
 	switch {
 	case from == driver.StateReadyToReceive:
 		q.requester.start(ib.PSN(a.SendPSN), q.mtu)
+		q.requester.fit(q.room, q.mtu) // the answers to reads come here
 	case from == driver.StateSendError:
 		q.requester.forgetUnsent()
 	case to == driver.StateReadyToSend:

@@ -186,7 +186,10 @@ func (l *batched) Deadline() clock.Time { return clock.Never }
 
 func (l *batched) Traits() link.Traits {
 	sockets := l.sockets.all()
-	return link.Traits{NumbersSegments: len(sockets) > 0 && sockets[0].segments && !l.noSegmenting}
+	if len(sockets) == 0 {
+		return link.Traits{}
+	}
+	return link.Traits{NumbersSegments: sockets[0].segments && !l.noSegmenting, Room: roomOf(uintptr(sockets[0].FD))}
 }
 
 func (l *batched) FastPaths() []string {

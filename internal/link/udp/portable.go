@@ -146,8 +146,16 @@ func (l *portable) Sleep(until clock.Time, listen bool) {
 
 func (l *portable) Wake()                { l.alarm.Wake() }
 func (l *portable) Deadline() clock.Time { return clock.Never }
-func (l *portable) Traits() link.Traits  { return link.Traits{} }
 func (l *portable) FastPaths() []string  { return nil }
+
+func (l *portable) Traits() (traits link.Traits) {
+	if sockets := l.sockets.all(); len(sockets) > 0 {
+		if raw, err := sockets[0].SyscallConn(); err == nil {
+			_ = raw.Control(func(fd uintptr) { traits.Room = roomOf(fd) }) // if it is closed, nothing is known
+		}
+	}
+	return traits
+}
 
 func (l *portable) Close() error {
 	close(l.closing)

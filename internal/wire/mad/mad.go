@@ -123,6 +123,7 @@ func Parse(b []byte) (Message, error) {
 	case Reject:
 		m.About, m.Reason, m.Info = b[8]>>6, be.Uint16(b[10:]), b[12:][:min(b[9]>>1, maxInfo)]
 	case Reply:
+		m.QKey = be.Uint32(b[8:])
 		m.QP, m.PSN, m.GUID = be.Uint32(b[12:])>>8, be.Uint32(b[20:])>>8, be.Uint64(b[28:])
 		m.InboundReads, m.Reads, m.RNRRetries, m.SharedQueue = b[24], b[25], b[27]>>5, b[27]&0x10 != 0
 	case DisconnectRequest:
@@ -138,6 +139,7 @@ func Parse(b []byte) (Message, error) {
 
 func (m *Message) parseRequest(b []byte) {
 	m.RemoteID, m.Service, m.GUID = 0, be.Uint64(b[8:]), be.Uint64(b[16:])
+	m.QKey = be.Uint32(b[28:])
 	m.QP, m.InboundReads, m.Reads = be.Uint32(b[32:])>>8, b[35], b[39]
 	m.Transport = b[43]>>1&3 | b[51]&7<<2
 	m.PSN, m.ResponseTimeout, m.Retries = be.Uint32(b[44:])>>8, b[47]>>3, b[47]&7
@@ -175,6 +177,7 @@ func (m *Message) Encode() *[Size]byte {
 		b[8], b[9] = m.About<<6, byte(copy(b[12:][:maxInfo], m.Info))<<1
 		be.PutUint16(b[10:], m.Reason)
 	case Reply:
+		be.PutUint32(b[8:], m.QKey)
 		be.PutUint32(b[12:], m.QP<<8)
 		be.PutUint32(b[20:], m.PSN<<8)
 		b[24], b[25], b[26], b[27] = m.InboundReads, m.Reads, ackDelay<<3, m.RNRRetries<<5|flag(m.SharedQueue, 0x10)
@@ -209,6 +212,7 @@ func (m *Message) putRequest(b []byte) {
 	)
 	be.PutUint64(b[8:], m.Service)
 	be.PutUint64(b[16:], m.GUID)
+	be.PutUint32(b[28:], m.QKey)
 	be.PutUint32(b[32:], m.QP<<8|uint32(m.InboundReads))
 	b[39], b[43] = m.Reads, m.ResponseTimeout<<3|m.Transport&3<<1
 	be.PutUint32(b[44:], m.PSN<<8|uint32(m.ResponseTimeout<<3|m.Retries&7))
