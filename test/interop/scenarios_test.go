@@ -159,10 +159,22 @@ func pipeline(t *testing.T, a, b end) {
 			a.post(old, verbs.SendRequest{Op: verbs.OpFetchAdd, Remote: counter.Remote, Value: 1})
 		}
 	}
-	for _, echo := range echoes {
-		for _, op := range ops {
-			expect(t, a, result{op: op})
+	want := slices.Repeat(ops, rounds)
+	got := make([]verbs.Op, len(want))
+	for i := range got {
+		r := a.next()
+		if got[i] = r.op; r.status != verbs.StatusSuccess {
+			t.Fatalf("%T completed with %v", a, r.status)
 		}
+	}
+	if _, linux := a.(*linuxEnd); linux && protocol == iwarp { // it may complete a write ahead of a read
+		slices.Sort(got)
+		slices.Sort(want)
+	}
+	if !slices.Equal(got, want) {
+		t.Fatalf("%T completed %v, want %v", a, got, want)
+	}
+	for _, echo := range echoes {
 		expectContents(t, a, echo, data)
 	}
 	if protocol == roce {
