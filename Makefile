@@ -23,9 +23,10 @@ cross:
 		go vet -tags interop,soak ./...; \
 	done; done
 
-# Needs `test/rig/windows-go setup` once.
+# Needs `test/rig/windows-go setup` once and, for the second line, root.
+# The test of layers runs `go`, which is not in Wine. It covers Windows from any system.
 windows:
-	test/rig/windows-go test ./...
+	test/rig/windows-go test $$(GOOS=windows go list ./... | grep -v /layers_test)
 	go test -count=1 -tags interop ./test/windows
 
 # Needs root, and the `setup` of both rigs in test/rig once. The guest's network has no
