@@ -23,10 +23,13 @@ cross:
 		go vet -tags interop,soak ./...; \
 	done; done
 
-# Needs `test/rig/windows-go setup` once and, for the second line, root.
+# Needs root, and `test/rig/windows-go setup` once. The tests get a network of their
+# own, since a Windows build cannot share UDP port 4791 with a Linux build.
 # The test of layers runs `go`, which is not in Wine. It covers Windows from any system.
 windows:
-	test/rig/windows-go test $$(GOOS=windows go list ./... | grep -v /layers_test)
+	go mod download
+	unshare --net sh -c 'ip link set lo up && exec "$$@"' - \
+		test/rig/windows-go test $$(GOOS=windows go list ./... | grep -v /layers_test)
 	go test -count=1 -tags interop ./test/windows
 
 # Needs root, and the `setup` of both rigs in test/rig once. The guest's network has no
