@@ -24,7 +24,7 @@ cross:
 	done; done
 
 # Needs root, and `test/rig/windows-go setup` once. The tests get a network of their
-# own, since a Windows build cannot share UDP port 4791 with a Linux build.
+# own, so that they share no port with Linux builds that run meanwhile.
 # The test of layers runs `go`, which is not in Wine. It covers Windows from any system.
 windows:
 	go mod download

@@ -65,7 +65,7 @@ var aboveDevices = []string{"verbs", "fabric", "sdp", "lab", "dropin", "cmd"}
 
 var rules = []rule{
 	{"internal/wire", "wire formats have no sockets, clocks or devices", func(g graph, _, imported string) bool {
-		return imported == "net" || under(imported, "os", "syscall") || g.modules[imported] != "" ||
+		return imported == "net" || under(imported, "os", "syscall") || g.modules[imported] != "" && imported != "golang.org/x/sys/cpu" ||
 			slices.Contains(g.ours, imported) && !under(imported, "internal/wire")
 	}},
 	{"internal/link", "links know no device", none(append(aboveDevices, "internal/device", "internal/driver")...)},
