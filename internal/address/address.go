@@ -18,6 +18,8 @@ const DefaultScheme = "roce"
 // maxLength is well above the longest host name, 253 bytes.
 const maxLength = 1024
 
+const letters = "abcdefghijklmnopqrstuvwxyz"
+
 // A URL is an address taken apart.
 type URL struct {
 	Scheme  string // in lower case; empty if none was given
@@ -41,7 +43,7 @@ func Parse(text string) (URL, error) {
 func parse(rest string) (u URL, err error) {
 	if scheme, after, found := strings.Cut(rest, "://"); found {
 		u.Scheme, rest = strings.ToLower(scheme), strings.TrimSuffix(after, "/")
-		if u.Scheme == "" || strings.Trim(u.Scheme, "abcdefghijklmnopqrstuvwxyz") != "" {
+		if u.Scheme == "" || strings.Trim(u.Scheme, letters) != "" {
 			return u, errors.New("the scheme must be a device's name, as in roce://host:port")
 		}
 	}
@@ -83,10 +85,8 @@ func checkHost(host string) error {
 	if addr, err := netip.ParseAddr(host); err == nil {
 		name = addr.Zone()
 	}
-	for _, r := range name {
-		if !('a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9' || strings.ContainsRune("-._", r)) {
-			return fmt.Errorf("%q is neither an IP address nor a host name", host)
-		}
+	if strings.Trim(name, letters+strings.ToUpper(letters)+"0123456789-._") != "" {
+		return fmt.Errorf("%q is neither an IP address nor a host name", host)
 	}
 	return nil
 }

@@ -40,7 +40,7 @@ func sendThatCannotWaitForAReceiveEndsTheConnection(r *rig) {
 	a, b := r.ends(0, verbs.QueuePairConfig{})
 	connectWith(a, b, verbs.ConnConfig{RNRRetries: verbs.None})
 	a.turnedDown(verbs.SendRequest{Buffer: a.blank(8)}, verbs.StatusRNRRetryExceeded)
-	b.ended()
+	_ = b.ended() // its cause is the device's to word
 	b.inState(verbs.StateError)
 }
 

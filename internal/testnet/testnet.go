@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -64,6 +65,9 @@ var (
 
 // Envs lists the environments that a suite should pass on.
 func Envs() []Env {
+	if runtime.GOOS != "linux" { // which has only the portable links, and under Wine pays 100 µs for each call on a socket
+		return []Env{Loopback, SimulatedFaulty, IWARP, SHM}
+	}
 	return []Env{Loopback, Portable, IPv6, LoopbackFaulty, Simulated, SimulatedFaulty, IWARP, IWARPFaulty, IWARPIPv6, SHM, SHMNamed}
 }
 
@@ -72,7 +76,7 @@ func Envs() []Env {
 func (e Env) Apart() Env {
 	pid := os.Getpid()
 	addr := netip.AddrFrom4([4]byte{127, 128 | byte(pid>>16)&63, byte(pid >> 8), byte(pid)})
-	if e.URL == Loopback.URL && canBind(addr) {
+	if e.URL == Loopback.URL && runtime.GOOS == "linux" {
 		e.URL = address.FormatHost(roce.Name, addr)
 	}
 	return e

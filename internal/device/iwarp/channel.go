@@ -28,6 +28,9 @@ const (
 	minSegment, usualSegment = 128, 1460
 	// weftSegment is what weft peers send each other, since they need no FPDU to fit a segment.
 	weftSegment = mpa.MaxULPDU + 1
+	// A weft peer ends with an empty write to farewellKey, which no region has. Then a
+	// relay or a system that turns a reset into a close cannot make a failure look orderly.
+	farewellKey = 2
 )
 
 // A channel is one TCP connection in full operation.
@@ -162,11 +165,11 @@ func (c *channel) watch() {
 func (c *channel) lose(err error) {
 	c.gone = true
 	switch midway := len(c.in.held)+c.in.left+c.in.skip > 0; {
-	case errors.Is(err, io.EOF) && !midway:
+	case errors.Is(err, io.EOF) && !midway && (!c.weft || c.in.farewell):
 		c.Stop(driver.ErrDisconnected)
 	case c.quiet && c.in.awaited != 0: // a dialer that closes with our reply unread causes a reset
 		c.Stop(tether.Gone(err))
-	case errors.Is(err, io.EOF):
+	case errors.Is(err, io.EOF) && midway && !c.weft:
 		c.Stop(fmt.Errorf("%w: the stream ended in the middle of a segment", driver.ErrAborted))
 	default:
 		c.FailAside(fmt.Errorf("%w: its process has ended, or the network has failed (%w)", driver.ErrUnreachable, err))
@@ -190,6 +193,8 @@ func (c *channel) HangUp(cause error) {
 	default:
 		if !orderly {
 			c.stageTerminate()
+		} else if c.weft {
+			c.stageControl(ddp.Header{Opcode: ddp.Write, Key: farewellKey}, nil)
 		}
 		c.out.detach(c.device)
 		c.in, c.device.closing[c] = receiver{}, struct{}{}

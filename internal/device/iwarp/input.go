@@ -47,6 +47,8 @@ type receiver struct {
 	awaited          mpa.Ready          // the ready-to-receive message that is to come, if any
 	ownRead          bool               // our ready-to-receive read awaits its answer
 
+	farewell bool // the peer has said that it closes in good order
+
 	stalledAt  clock.Time // when a message found no receive, or 0
 	graceTimer clock.Timer
 

@@ -34,6 +34,9 @@ func (v *visit) Discard() {
 	v.socket.Close()
 }
 
+var errUnanswered = driver.Errorf(driver.ErrRejected,
+	"the listener closed without an answer: it has ended, is another user's, or is not weft's shm device")
+
 // call makes a request at a place, and returns once that has been accepted.
 func (d *device) call(ctx context.Context, at place, request letter) (*visit, error) {
 	socket, err := d.meeting.dial(ctx, at)
@@ -61,7 +64,7 @@ func (d *device) call(ctx context.Context, at place, request letter) (*visit, er
 	case errors.Is(err, errNotWeft):
 		err = driver.Errorf(driver.ErrRejected, "%w", err)
 	case err != nil:
-		err = driver.Errorf(driver.ErrRejected, "the listener closed without an answer: it has ended, is another user's, or is not weft's shm device")
+		err = errUnanswered
 	case v.answer.Rejected:
 		err = &driver.Rejection{Data: v.answer.Data}
 	default:
@@ -96,6 +99,9 @@ func (d *device) dial(ctx context.Context, addr netip.AddrPort, config driver.Co
 		return tether.Terms{}, err
 	}
 	v, err := d.call(ctx, place{spaceConnect, addr.Port()}, request)
+	if errors.Is(err, errUnanswered) { // a crowded listener drops a dialer that was slow to speak
+		v, err = d.call(ctx, place{spaceConnect, addr.Port()}, request)
+	}
 	if err != nil && ctx.Err() != nil {
 		err = tether.NotAccepted(config.ConnectTimeout)
 	}

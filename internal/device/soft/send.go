@@ -54,7 +54,7 @@ func (q *QueuePair) Enqueue(r *driver.SendRequest) (*Send, error) {
 	if q.Type == driver.UD {
 		s.To, s.DestQP, s.QKey = r.To.(*AddressHandle), r.DestQP, r.QKey
 	}
-	if q.flushed != nil {
+	if q.State >= driver.StateSendError {
 		q.flushSends()
 		return nil, nil
 	}

@@ -18,7 +18,7 @@ const (
 	// newcomer takes the place of the oldest that has had fairTime.
 	greetTime   = 5 * time.Second
 	maxGreeting = 512
-	fairTime    = 100 * time.Millisecond
+	fairTime    = time.Second
 )
 
 // A Greeter reads the request on a new socket, without the lock. It returns no
@@ -90,7 +90,7 @@ func (l *listener) accept() {
 			continue
 		}
 		for !l.makeWay(maxGreeting) && l.ctx.Err() == nil {
-			l.pause(fairTime / 10)
+			l.pause(10 * time.Millisecond)
 		}
 		l.mu.Lock()
 		place := l.greeting.PushBack(newcomer{socket, time.Now()})

@@ -1,7 +1,6 @@
 package stream
 
 import (
-	"errors"
 	"io"
 	"math"
 	"net"
@@ -36,6 +35,8 @@ type scratch struct {
 var (
 	winsock     = windows.NewLazySystemDLL("ws2_32.dll")
 	ioctlsocket = winsock.NewProc("ioctlsocket")
+	wsaRecv     = winsock.NewProc("WSARecv")
+	wsaSend     = winsock.NewProc("WSASend")
 	wsaPoll     = winsock.NewProc("WSAPoll")
 )
 
@@ -57,41 +58,45 @@ func detach(conn net.Conn) (h handle, err error) {
 	return h, err
 }
 
-func (s *scratch) fill(buffers [][]byte) (*windows.WSABuf, uint32) {
-	s.vectors, s.moved, s.flags = s.vectors[:0], 0, 0
+// transfer calls WSARecv or WSASend, whose fifth arguments differ. It does not use
+// package windows, which would allocate an error each time that there is nothing to do.
+func (h handle) transfer(call *windows.LazyProc, buffers [][]byte) (n int, errno syscall.Errno) {
+	h.vectors, h.moved, h.flags = h.vectors[:0], 0, 0
 	for _, buffer := range buffers[:min(len(buffers), MaxBuffers)] {
-		s.vectors = append(s.vectors, windows.WSABuf{Len: uint32(len(buffer)), Buf: unsafe.SliceData(buffer)})
+		h.vectors = append(h.vectors, windows.WSABuf{Len: uint32(len(buffer)), Buf: unsafe.SliceData(buffer)})
 	}
-	return &s.vectors[0], uint32(len(s.vectors))
+	defer clear(h.vectors)
+	var flags *uint32
+	if call == wsaRecv {
+		flags = &h.flags
+	}
+	result, _, errno := syscall.SyscallN(call.Addr(), uintptr(h.socket), uintptr(unsafe.Pointer(&h.vectors[0])), uintptr(len(h.vectors)),
+		uintptr(unsafe.Pointer(&h.moved)), uintptr(unsafe.Pointer(flags)), 0, 0)
+	if int32(result) != 0 {
+		return 0, errno
+	}
+	return int(h.moved), 0
 }
 
-func (s *scratch) settle(err error) (int, error) {
-	clear(s.vectors)
-	switch {
-	case err == nil:
-		return int(s.moved), nil
-	case errors.Is(err, windows.WSAEWOULDBLOCK), errors.Is(err, windows.WSAENOBUFS):
-		return 0, nil
+func settle(n int, errno syscall.Errno) (int, error) {
+	if errno == 0 || errno == windows.WSAEWOULDBLOCK || errno == windows.WSAENOBUFS {
+		return n, nil
 	}
-	return 0, err
+	return 0, errno
 }
 
 // Read fills buffers, which are not all empty, with what has arrived. It returns
 // 0 and nil if nothing has, and io.EOF at the end of the stream.
 func (s *Socket) Read(buffers [][]byte) (int, error) {
-	vectors, count := s.fill(buffers)
-	err := windows.WSARecv(s.socket, vectors, count, &s.moved, &s.flags, nil, nil)
-	if err == nil && s.moved == 0 {
-		err = io.EOF
+	n, errno := s.transfer(wsaRecv, buffers)
+	if n == 0 && errno == 0 {
+		return 0, io.EOF
 	}
-	return s.settle(err)
+	return settle(n, errno)
 }
 
 // Write writes as much of buffers as there is room for.
-func (s *Socket) Write(buffers [][]byte) (int, error) {
-	vectors, count := s.fill(buffers)
-	return s.settle(windows.WSASend(s.socket, vectors, count, &s.moved, 0, nil, nil))
-}
+func (s *Socket) Write(buffers [][]byte) (int, error) { return settle(s.transfer(wsaSend, buffers)) }
 
 // Finish ends the stream after what has been written, and undoes a SetLinger(0).
 func (s *Socket) Finish() {
