@@ -25,11 +25,12 @@ cross:
 
 # Needs root, and `test/rig/windows-go setup` once. The tests get a network of their
 # own, so that they share no port with Linux builds that run meanwhile.
+# Wine has one loopback address, so the packages take turns.
 # The test of layers runs `go`, which is not in Wine. It covers Windows from any system.
 windows:
 	go mod download
 	unshare --net sh -c 'ip link set lo up && exec "$$@"' - \
-		test/rig/windows-go test $$(GOOS=windows go list ./... | grep -v /layers_test)
+		test/rig/windows-go test -p 1 $$(GOOS=windows go list ./... | grep -v /layers_test)
 	go test -count=1 -tags interop ./test/windows
 
 # Needs root, and the `setup` of both rigs in test/rig once. The guest's network has no
