@@ -2,4 +2,7 @@
 
 package fabric_test
 
-const manyConnections = 1000
+import "runtime"
+
+// Under Wine each connection costs milliseconds.
+var manyConnections = map[bool]int{false: 1000, true: 200}[runtime.GOOS == "windows"]

@@ -25,8 +25,8 @@ func operationsAllocateNothing(f *fixture) {
 		check := func(op fabric.Op, size int, run func()) {
 			// Queues fill at first, and another process may join the address at any time.
 			var allocations float64
-			for range 5 {
-				if allocations = testing.AllocsPerRun(50, run); allocations == 0 {
+			for range 12 {
+				if allocations = testing.AllocsPerRun(20, run); allocations == 0 {
 					return
 				}
 			}

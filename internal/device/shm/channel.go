@@ -35,6 +35,7 @@ type channel struct {
 
 	watchdog clock.Timer
 	watching bool
+	stalls   int       // looks in a row that found no progress
 	watched  [2]uint64 // how far the peer had come when the watchdog was set
 
 	received   int // bytes of the send under way
@@ -116,10 +117,13 @@ func (c *channel) HangUp(cause error) {
 	c.forgetMappings()
 }
 
+// barks is how often the watchdog looks within the time that the peer may take.
+const barks = 8
+
 // watch starts the watchdog, which notices a peer that lives but has stopped.
 func (c *channel) watch() {
 	c.watching, c.watched = true, c.peerProgress()
-	c.Timers.Set(&c.watchdog, clock.Now().Add(c.Patience()))
+	c.Timers.Set(&c.watchdog, clock.Now().Add(c.Patience()/barks))
 }
 
 func (c *channel) peerProgress() [2]uint64 {
@@ -131,9 +135,13 @@ func (c *channel) bark() {
 	if c.service(); c.pipe.closed {
 		return
 	}
-	switch out := &c.pipe.out[requests]; {
+	out := &c.pipe.out[requests]
+	if c.stalls++; out.position == out.consumed || c.watched != c.peerProgress() || c.pipe.peer.starved.Load() != 0 {
+		c.stalls = 0
+	}
+	switch {
 	case out.position == out.consumed:
-	case c.watched != c.peerProgress() || c.pipe.peer.starved.Load() != 0:
+	case c.stalls < barks:
 		c.watch()
 	default:
 		c.lose(fmt.Errorf("%w: it has taken nothing for %v: its process may be stopped", driver.ErrUnreachable, c.Patience().Round(time.Millisecond)))

@@ -65,7 +65,12 @@ func ownAddr(t *testing.T) netip.Addr {
 	if err != nil {
 		t.Skipf("this system has no loopback address to spare: %v", err)
 	}
-	must(t, conn.Close())
+	defer conn.Close()
+	_, err = conn.WriteTo([]byte{0}, conn.LocalAddr())
+	must(t, errors.Join(err, conn.SetDeadline(time.Now().Add(5*time.Second))))
+	if _, from, _ := conn.ReadFromUDPAddrPort(make([]byte, 1)); from.Addr() != addr { // as under Wine
+		t.Skipf("this system takes %v for %v", addr, from.Addr())
+	}
 	return addr
 }
 
