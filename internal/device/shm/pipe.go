@@ -31,6 +31,7 @@ type pipe struct {
 	chime     [1][]byte
 
 	warm, closed bool
+	orphaned     bool // the peer has gone
 	busyAt       clock.Time
 }
 
@@ -65,7 +66,17 @@ func (p *pipe) warmUp() {
 	}
 }
 
-func (p *pipe) serve() bool { return !p.closed && p.user.service() }
+// serve handles what the peer has published and then, if it has gone, that.
+func (p *pipe) serve() bool {
+	if p.closed {
+		return false
+	}
+	orphaned, worked := p.orphaned, p.user.service()
+	if orphaned && !worked && !p.closed {
+		p.user.lose(fmt.Errorf("%w: its process has ended", driver.ErrUnreachable))
+	}
+	return worked || orphaned
+}
 
 // written returns how far the peer has filled a ring.
 func (p *pipe) written(ring int) uint64 { return p.peer.written[ring].Load() + firstPosition }
@@ -129,7 +140,11 @@ func (p *pipe) publish() {
 	}
 	if news && p.peer.bell.Load() != 0 && p.peer.bell.Swap(0) != 0 {
 		p.chime[0] = p.chime[0][:1]
-		_, _ = p.socket.Write(p.chime[:]) // a socket that is full or closed has woken the peer already
+		// A socket that is full has woken the peer already. A system may tell of a reset only once.
+		if _, err := p.socket.Write(p.chime[:]); err != nil {
+			p.orphaned, p.device.unarmed = true, true
+			p.warmUp()
+		}
 	}
 }
 
@@ -140,16 +155,8 @@ func (p *pipe) answerBell(now clock.Time) {
 	}
 	p.warmUp()
 	p.busyAt, p.device.unarmed, p.chime[0] = now, true, p.chime[0][:cap(p.chime[0])]
-	if _, err := p.socket.Read(p.chime[:]); err == nil {
-		return
-	}
-	for range pipeSize / recordSize { // first take what it left, which is all that there can be
-		if !p.serve() {
-			break
-		}
-	}
-	if !p.closed {
-		p.user.lose(fmt.Errorf("%w: its process has ended", driver.ErrUnreachable))
+	if _, err := p.socket.Read(p.chime[:]); err != nil {
+		p.orphaned = true
 	}
 }
 

@@ -2,7 +2,10 @@ package shm_test
 
 import (
 	"errors"
+	"os"
+	"runtime"
 	"testing"
+	"time"
 
 	"github.com/weft-rdma/weft/verbs"
 )
@@ -17,6 +20,9 @@ func TestAKilledListenerIsUnreachable(t *testing.T) {
 			e.roundTrip(at, 1)
 			if op == verbs.OpFetchAdd {
 				buffer = buffer[:8]
+			}
+			if name == "idle" {
+				time.Sleep(100 * time.Millisecond) // until both ends sleep
 			}
 			go func() { _ = server.Process.Kill() }() // a failure shows as a connection that goes on
 			for err := error(nil); name != "idle" && err == nil; {
@@ -35,11 +41,16 @@ func TestAKilledDialerIsUnreachableAndHoldsNoRegionOpen(t *testing.T) {
 	playChild(t, nil)
 	for _, role := range []string{"dial", "flood"} {
 		t.Run(role, func(t *testing.T) {
+			if role == "flood" && runtime.GOOS == "windows" && os.Getenv("WINEPREFIX") != "" {
+				t.Skip("Wine does not always report the socket of a process that is killed in a call")
+			}
 			e := newEnd(t)
 			l, region := e.listen(anyPort), e.alloc(large)
 			client := spawn(t, role, l.URL())
 			e.accept(l, region)
-			client.hear()
+			if client.hear(); role == "dial" {
+				time.Sleep(100 * time.Millisecond) // until both ends sleep
+			}
 			client.kill()
 			if err := e.ended(); !errors.Is(err, verbs.ErrUnreachable) {
 				t.Errorf("the connection ended with %v", err)
