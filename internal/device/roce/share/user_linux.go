@@ -2,6 +2,7 @@ package share
 
 import (
 	"encoding/binary"
+	"errors"
 	"net"
 	"os"
 
@@ -16,6 +17,8 @@ func checkUser(conn *net.TCPConn) error {
 	switch {
 	case found && user == os.Geteuid():
 		return nil
+	case user == cannotAsk:
+		return errNoHolder // a member tries again
 	case found:
 		return errOtherUser
 	}
@@ -24,6 +27,9 @@ func checkUser(conn *net.TCPConn) error {
 	}
 	return nil // a kernel that does not tell, like other systems
 }
+
+// cannotAsk is the user that ownerOf gives while the process lacks the means to ask.
+const cannotAsk = -1
 
 // A diagID is struct inet_diag_sockid, of sock_diag(7).
 type diagID struct {
@@ -55,6 +61,9 @@ func ownerOf(local, remote *net.TCPAddr) (user int, found bool) {
 	}
 
 	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, unix.NETLINK_SOCK_DIAG)
+	if errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE) || errors.Is(err, unix.ENOMEM) || errors.Is(err, unix.ENOBUFS) {
+		return cannotAsk, false
+	}
 	if err != nil {
 		return 0, false
 	}
