@@ -80,8 +80,8 @@ race:
 
 lint:
 	golangci-lint run ./...
-	golangci-lint run --build-tags adapter ./internal/testnet ./test/interop
-	GOOS=windows golangci-lint run ./internal/device/netdir/... ./internal/section
+	golangci-lint run --build-tags adapter ./internal/test/testnet ./test/interop
+	GOOS=windows golangci-lint run ./internal/device/netdir/... ./internal/base/winshm
 
 cross:
 	set -e; for platform in $(PLATFORMS); do \
@@ -94,7 +94,7 @@ cross:
 # Wine has one loopback address, so the packages take turns.
 # Those that make no system call of their own are left out.
 WINDOWS_PACKAGES = ./cmd/weft ./examples/hello ./verbs ./fabric ./sdp ./internal/device/... ./internal/link/udp ./internal/link/stream ./internal/link/capture \
-	$(addprefix ./internal/,address clock demo forward ping progress section transfer)
+	$(addprefix ./internal/,host/address base/clock base/winshm worker tool/demo tool/forward tool/ping tool/transfer)
 
 windows:
 	go mod download

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"unique"
 
-	"github.com/weft-rdma/weft/internal/address"
+	"github.com/weft-rdma/weft/internal/host/address"
 	"github.com/weft-rdma/weft/verbs"
 )
 

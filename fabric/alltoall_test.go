@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/weft-rdma/weft/fabric"
-	"github.com/weft-rdma/weft/internal/testnet"
+	"github.com/weft-rdma/weft/internal/test/testnet"
 )
 
 // Each end of a connection gets its share of the 2 GiB in which 256 endpoints must fit.

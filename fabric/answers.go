@@ -3,7 +3,7 @@ package fabric
 import (
 	"errors"
 
-	"github.com/weft-rdma/weft/internal/ring"
+	"github.com/weft-rdma/weft/internal/base/ring"
 	"github.com/weft-rdma/weft/internal/wire/extended"
 )
 

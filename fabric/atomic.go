@@ -4,7 +4,7 @@ import (
 	"encoding/binary"
 	"unsafe"
 
-	"github.com/weft-rdma/weft/internal/arith"
+	"github.com/weft-rdma/weft/internal/fabric/arith"
 	"github.com/weft-rdma/weft/verbs"
 )
 

@@ -3,7 +3,7 @@ package fabric
 import (
 	"context"
 
-	"github.com/weft-rdma/weft/internal/progress"
+	"github.com/weft-rdma/weft/internal/worker"
 )
 
 // Do carries out any operation but a multi-receive, and waits for it. Its
@@ -31,7 +31,7 @@ func (e *Endpoint) begin(ctx context.Context, op *Operation, claimed *message) (
 	case op.Op == OpRecvMulti:
 		return nil, invalid("a multi-receive has many completions, so it must be posted")
 	case !opTraits[op.Op].receives && ctx.Err() != nil:
-		return nil, progress.Cancelled(ctx)
+		return nil, worker.Cancelled(ctx)
 	}
 	o := e.newOperation(op, length)
 	o.blocking, o.revocable = true, ctx.Done() != nil

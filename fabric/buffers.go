@@ -1,7 +1,7 @@
 package fabric
 
 import (
-	"github.com/weft-rdma/weft/internal/span"
+	"github.com/weft-rdma/weft/internal/base/interval"
 	"github.com/weft-rdma/weft/verbs"
 )
 
@@ -76,7 +76,7 @@ func (l *link) hideLeases(o *operation) {
 // this user's processes are told that, for whom it may save a copy.
 func (p *part) expose(r *rail) (remote Remote, err error) {
 	if r.limits.HostOnly && p.region != nil && p.region.access&RemoteRead != 0 {
-		return Remote{Addr: span.Address(p.buffer), Len: uint64(len(p.buffer)), Key: p.region.remote.Key}, nil
+		return Remote{Addr: interval.Address(p.buffer), Len: uint64(len(p.buffer)), Key: p.region.remote.Key}, nil
 	}
 	if p.lease, err = r.pool.lease(p.buffer, RemoteRead); err != nil {
 		return remote, err

@@ -3,7 +3,7 @@ package fabric
 import (
 	"context"
 
-	"github.com/weft-rdma/weft/internal/arith"
+	"github.com/weft-rdma/weft/internal/fabric/arith"
 )
 
 // ringFrom is the size from which an all-reduce saves more in bytes by a ring than it loses in steps.

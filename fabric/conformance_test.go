@@ -3,8 +3,8 @@ package fabric_test
 import (
 	"testing"
 
-	"github.com/weft-rdma/weft/internal/conformance/fabricsuite"
-	"github.com/weft-rdma/weft/internal/testnet"
+	"github.com/weft-rdma/weft/internal/test/conformance/fabricsuite"
+	"github.com/weft-rdma/weft/internal/test/testnet"
 )
 
 func TestConformance(t *testing.T) {

@@ -8,8 +8,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/weft-rdma/weft/internal/address"
 	"github.com/weft-rdma/weft/internal/driver"
+	"github.com/weft-rdma/weft/internal/host/address"
 	"github.com/weft-rdma/weft/internal/wire/extended"
 	"github.com/weft-rdma/weft/verbs"
 )

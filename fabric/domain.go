@@ -5,11 +5,11 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/weft-rdma/weft/internal/clock"
-	"github.com/weft-rdma/weft/internal/progress"
-	"github.com/weft-rdma/weft/internal/shared"
-	"github.com/weft-rdma/weft/internal/span"
+	"github.com/weft-rdma/weft/internal/base/clock"
+	"github.com/weft-rdma/weft/internal/base/interval"
+	"github.com/weft-rdma/weft/internal/host/shared"
 	"github.com/weft-rdma/weft/internal/wire/extended"
+	"github.com/weft-rdma/weft/internal/worker"
 	"github.com/weft-rdma/weft/verbs"
 )
 
@@ -24,7 +24,7 @@ type Domain struct {
 	close    func() error
 
 	// The loop's lock guards the rest, and all of the domain's objects.
-	loop       progress.Loop
+	loop       worker.Loop
 	closed     bool
 	links      map[uint32]*link // by serial
 	recent     *link
@@ -36,10 +36,10 @@ type Domain struct {
 	waitables  map[waitable]struct{}
 	regions    map[uint32]*Region  // by key
 	lanes      map[*inbox]struct{} // those whose lanes may have receives
-	index      span.Index[*Region]
+	index      interval.Index[*Region]
 	operations spares[operation]
 	messages   spares[message]
-	signals    spares[progress.Signal]
+	signals    spares[worker.Signal]
 	batch      [64]verbs.Completion
 	buffers    [MaxBuffers][]byte
 	results    [extended.MaxAtomic]byte
@@ -67,7 +67,7 @@ func newDomain(device, shortcut *verbs.Device) (d *Domain, err error) {
 		}
 		d.rails = append(d.rails, d.shortcut)
 	}
-	d.close = progress.Once(d.shutDown)
+	d.close = worker.Once(d.shutDown)
 	d.loop.Start((*engine)(d), d.main.limits.Simulated)
 	return d, nil
 }

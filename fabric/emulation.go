@@ -4,8 +4,8 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/weft-rdma/weft/internal/arith"
 	"github.com/weft-rdma/weft/internal/driver"
+	"github.com/weft-rdma/weft/internal/fabric/arith"
 	"github.com/weft-rdma/weft/internal/wire/extended"
 )
 

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/weft-rdma/weft/internal/list"
+	"github.com/weft-rdma/weft/internal/base/list"
 	"github.com/weft-rdma/weft/internal/wire/extended"
 	"github.com/weft-rdma/weft/verbs"
 )

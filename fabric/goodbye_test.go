@@ -8,7 +8,7 @@ import (
 
 	"github.com/weft-rdma/weft/fabric"
 	"github.com/weft-rdma/weft/internal/link/sim"
-	"github.com/weft-rdma/weft/internal/testnet"
+	"github.com/weft-rdma/weft/internal/test/testnet"
 )
 
 func TestAStuckEndpointCostsNoOtherOfItsDomainAGoodbye(t *testing.T) {

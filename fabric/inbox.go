@@ -1,8 +1,8 @@
 package fabric
 
 import (
-	"github.com/weft-rdma/weft/internal/list"
-	"github.com/weft-rdma/weft/internal/ring"
+	"github.com/weft-rdma/weft/internal/base/list"
+	"github.com/weft-rdma/weft/internal/base/ring"
 	"github.com/weft-rdma/weft/internal/wire/extended"
 	"github.com/weft-rdma/weft/verbs"
 )

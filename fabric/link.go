@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"context"
 
+	"github.com/weft-rdma/weft/internal/base/list"
+	"github.com/weft-rdma/weft/internal/base/ring"
 	"github.com/weft-rdma/weft/internal/driver"
-	"github.com/weft-rdma/weft/internal/list"
-	"github.com/weft-rdma/weft/internal/ring"
 	"github.com/weft-rdma/weft/verbs"
 )
 

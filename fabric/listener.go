@@ -6,8 +6,8 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/weft-rdma/weft/internal/progress"
 	"github.com/weft-rdma/weft/internal/wire/extended"
+	"github.com/weft-rdma/weft/internal/worker"
 	"github.com/weft-rdma/weft/verbs"
 )
 
@@ -151,7 +151,7 @@ func (l *Listener) Next(ctx context.Context) (*Request, error) {
 	case <-l.tasks.ctx.Done():
 		return nil, context.Cause(l.tasks.ctx)
 	case <-ctx.Done():
-		return nil, progress.Cancelled(ctx)
+		return nil, worker.Cancelled(ctx)
 	}
 }
 

@@ -1,6 +1,6 @@
 package fabric
 
-import "github.com/weft-rdma/weft/internal/list"
+import "github.com/weft-rdma/weft/internal/base/list"
 
 // A key is what receives and messages are matched by. It has no padding, so it hashes as plain memory.
 type key struct {

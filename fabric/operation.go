@@ -1,10 +1,10 @@
 package fabric
 
 import (
+	"github.com/weft-rdma/weft/internal/base/list"
 	"github.com/weft-rdma/weft/internal/driver"
-	"github.com/weft-rdma/weft/internal/list"
-	"github.com/weft-rdma/weft/internal/progress"
 	"github.com/weft-rdma/weft/internal/wire/extended"
+	"github.com/weft-rdma/weft/internal/worker"
 )
 
 // An operation is an Operation under way. Each queue, request or ticket that
@@ -15,7 +15,7 @@ type operation struct {
 	copied  []byte // an injected message, the inputs of an atomic, or the offer that a receive met
 	inLive  list.Node[*operation]
 	inInbox list.Node[*operation]
-	changed progress.Signal
+	changed worker.Signal
 }
 
 // state is what an operation does not keep from one use to the next.

@@ -3,7 +3,7 @@ package fabric
 import (
 	"slices"
 
-	"github.com/weft-rdma/weft/internal/clock"
+	"github.com/weft-rdma/weft/internal/base/clock"
 	"github.com/weft-rdma/weft/verbs"
 )
 

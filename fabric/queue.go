@@ -3,15 +3,15 @@ package fabric
 import (
 	"context"
 
-	"github.com/weft-rdma/weft/internal/progress"
-	"github.com/weft-rdma/weft/internal/ring"
+	"github.com/weft-rdma/weft/internal/base/ring"
+	"github.com/weft-rdma/weft/internal/worker"
 )
 
 // A queue grows as needed, and so never loses an entry.
 type queue[T any] struct {
 	domain  *Domain
 	entries ring.Queue[T]
-	changed progress.Signal
+	changed worker.Signal
 	closed  bool
 }
 

@@ -3,7 +3,7 @@ package fabric
 import (
 	"errors"
 
-	"github.com/weft-rdma/weft/internal/clock"
+	"github.com/weft-rdma/weft/internal/base/clock"
 	"github.com/weft-rdma/weft/internal/driver"
 	"github.com/weft-rdma/weft/internal/elastic"
 	"github.com/weft-rdma/weft/verbs"

@@ -3,7 +3,7 @@ package fabric
 import (
 	"errors"
 
-	"github.com/weft-rdma/weft/internal/span"
+	"github.com/weft-rdma/weft/internal/base/interval"
 	"github.com/weft-rdma/weft/verbs"
 )
 
@@ -28,7 +28,7 @@ type Region struct {
 	twin   *verbs.Region // on the domain's shortcut, with the same key
 	remote Remote
 	access Access
-	entry  span.Entry[*Region]
+	entry  interval.Entry[*Region]
 	users  int // parts of operations
 }
 

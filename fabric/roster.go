@@ -7,9 +7,9 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/weft-rdma/weft/internal/address"
+	"github.com/weft-rdma/weft/internal/base/ring"
 	"github.com/weft-rdma/weft/internal/driver"
-	"github.com/weft-rdma/weft/internal/ring"
+	"github.com/weft-rdma/weft/internal/host/address"
 	"github.com/weft-rdma/weft/internal/wire/extended"
 	"github.com/weft-rdma/weft/verbs"
 )

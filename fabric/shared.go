@@ -4,9 +4,9 @@ import (
 	"context"
 	"errors"
 
-	"github.com/weft-rdma/weft/internal/address"
 	"github.com/weft-rdma/weft/internal/driver"
-	"github.com/weft-rdma/weft/internal/shared"
+	"github.com/weft-rdma/weft/internal/host/address"
+	"github.com/weft-rdma/weft/internal/host/shared"
 	"github.com/weft-rdma/weft/verbs"
 )
 

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/weft-rdma/weft/fabric"
-	"github.com/weft-rdma/weft/internal/testnet"
+	"github.com/weft-rdma/weft/internal/test/testnet"
 	"github.com/weft-rdma/weft/verbs"
 )
 

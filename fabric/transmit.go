@@ -1,7 +1,7 @@
 package fabric
 
 import (
-	"github.com/weft-rdma/weft/internal/ring"
+	"github.com/weft-rdma/weft/internal/base/ring"
 	"github.com/weft-rdma/weft/verbs"
 )
 

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/weft-rdma/weft/fabric"
-	"github.com/weft-rdma/weft/internal/testnet"
+	"github.com/weft-rdma/weft/internal/test/testnet"
 )
 
 func TestAnAddressVectorIsATableWithItsLowestGapsFilledFirst(t *testing.T) {

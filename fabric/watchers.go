@@ -4,11 +4,11 @@ import (
 	"context"
 	"slices"
 
-	"github.com/weft-rdma/weft/internal/progress"
+	"github.com/weft-rdma/weft/internal/worker"
 )
 
 // watchers are those who wait on one object, each for a condition of its own.
-type watchers []*progress.Signal
+type watchers []*worker.Signal
 
 func (w watchers) raise() {
 	for _, signal := range w {

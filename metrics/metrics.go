@@ -11,14 +11,14 @@ package metrics
 import (
 	"expvar"
 
-	"github.com/weft-rdma/weft/internal/tally"
+	"github.com/weft-rdma/weft/internal/host/counters"
 	"github.com/weft-rdma/weft/verbs"
 )
 
 func init() {
 	expvar.Publish("weft", expvar.Func(func() any {
 		all := map[string]verbs.Counters{}
-		for url, counters := range tally.Totals() {
+		for url, counters := range counters.Totals() {
 			all[url] = verbs.Counters(counters)
 		}
 		return all

@@ -6,7 +6,7 @@ import (
 	"net/netip"
 	"strings"
 
-	"github.com/weft-rdma/weft/internal/address"
+	"github.com/weft-rdma/weft/internal/host/address"
 	"github.com/weft-rdma/weft/verbs"
 )
 

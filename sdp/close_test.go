@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weft-rdma/weft/internal/testnet"
+	"github.com/weft-rdma/weft/internal/test/testnet"
 	wire "github.com/weft-rdma/weft/internal/wire/sdp"
 	"github.com/weft-rdma/weft/sdp"
 	"github.com/weft-rdma/weft/verbs"

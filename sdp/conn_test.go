@@ -15,7 +15,7 @@ import (
 
 	"golang.org/x/net/nettest"
 
-	"github.com/weft-rdma/weft/internal/testnet"
+	"github.com/weft-rdma/weft/internal/test/testnet"
 	"github.com/weft-rdma/weft/sdp"
 )
 

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"net"
 
-	"github.com/weft-rdma/weft/internal/clock"
+	"github.com/weft-rdma/weft/internal/base/clock"
 	wire "github.com/weft-rdma/weft/internal/wire/sdp"
 	"github.com/weft-rdma/weft/verbs"
 )

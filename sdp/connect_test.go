@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weft-rdma/weft/internal/testnet"
+	"github.com/weft-rdma/weft/internal/test/testnet"
 	"github.com/weft-rdma/weft/sdp"
 	"github.com/weft-rdma/weft/verbs"
 )

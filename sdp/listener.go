@@ -8,7 +8,7 @@ import (
 	"net"
 	"sync/atomic"
 
-	"github.com/weft-rdma/weft/internal/shared"
+	"github.com/weft-rdma/weft/internal/host/shared"
 	wire "github.com/weft-rdma/weft/internal/wire/sdp"
 	"github.com/weft-rdma/weft/verbs"
 )

@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/weft-rdma/weft/internal/clock"
-	"github.com/weft-rdma/weft/internal/progress"
+	"github.com/weft-rdma/weft/internal/base/clock"
+	"github.com/weft-rdma/weft/internal/worker"
 	"github.com/weft-rdma/weft/verbs"
 )
 
@@ -73,7 +73,7 @@ func (s *stack) Deadline() clock.Time { return s.timers.Next() }
 
 // A wait is where goroutines wait for one condition, up to a time.
 type wait struct {
-	progress.Signal
+	worker.Signal
 	timer clock.Timer
 }
 

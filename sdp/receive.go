@@ -1,7 +1,7 @@
 package sdp
 
 import (
-	"github.com/weft-rdma/weft/internal/ring"
+	"github.com/weft-rdma/weft/internal/base/ring"
 	wire "github.com/weft-rdma/weft/internal/wire/sdp"
 	"github.com/weft-rdma/weft/verbs"
 )

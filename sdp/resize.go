@@ -4,7 +4,7 @@ import (
 	"math/bits"
 	"time"
 
-	"github.com/weft-rdma/weft/internal/clock"
+	"github.com/weft-rdma/weft/internal/base/clock"
 	wire "github.com/weft-rdma/weft/internal/wire/sdp"
 )
 

@@ -11,7 +11,7 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/weft-rdma/weft/internal/testnet"
+	"github.com/weft-rdma/weft/internal/test/testnet"
 	"github.com/weft-rdma/weft/sdp"
 	"github.com/weft-rdma/weft/verbs"
 )

@@ -3,10 +3,10 @@ package sdp
 import (
 	"fmt"
 
-	"github.com/weft-rdma/weft/internal/clock"
+	"github.com/weft-rdma/weft/internal/base/clock"
 	"github.com/weft-rdma/weft/internal/elastic"
-	"github.com/weft-rdma/weft/internal/progress"
-	"github.com/weft-rdma/weft/internal/shared"
+	"github.com/weft-rdma/weft/internal/host/shared"
+	"github.com/weft-rdma/weft/internal/worker"
 	"github.com/weft-rdma/weft/verbs"
 )
 
@@ -19,7 +19,7 @@ type stack struct {
 	alarm      *clock.Alarm
 
 	// The loop's lock guards the rest, and all of the stack's connections.
-	loop       progress.Loop
+	loop       worker.Loop
 	now        clock.Time
 	timers     clock.Timers
 	conns      map[uint64]*Conn // by serial

@@ -5,7 +5,7 @@ import (
 	"net"
 	"os"
 
-	"github.com/weft-rdma/weft/internal/ring"
+	"github.com/weft-rdma/weft/internal/base/ring"
 	wire "github.com/weft-rdma/weft/internal/wire/sdp"
 )
 

@@ -4,8 +4,8 @@ import (
 	"flag"
 	"testing"
 
-	"github.com/weft-rdma/weft/internal/conformance"
-	"github.com/weft-rdma/weft/internal/testnet"
+	"github.com/weft-rdma/weft/internal/test/conformance"
+	"github.com/weft-rdma/weft/internal/test/testnet"
 )
 
 // TestMain makes property tests repeat, unless the command line gives another seed.

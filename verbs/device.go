@@ -8,10 +8,10 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/weft-rdma/weft/internal/address"
 	"github.com/weft-rdma/weft/internal/driver"
-	"github.com/weft-rdma/weft/internal/node"
-	"github.com/weft-rdma/weft/internal/tally"
+	"github.com/weft-rdma/weft/internal/host/address"
+	"github.com/weft-rdma/weft/internal/host/counters"
+	"github.com/weft-rdma/weft/internal/host/node"
 )
 
 // A Device is an open adapter.
@@ -46,7 +46,7 @@ func (d *Device) Counters() Counters { return Counters(d.impl.Counters()) }
 // Close ends the device's connections, closes all of its objects and wakes all
 // who wait on them. It reports a capture that could not be written.
 func (d *Device) Close() error {
-	defer tally.Closed(d.impl)
+	defer counters.Closed(d.impl)
 	return d.impl.Close()
 }
 

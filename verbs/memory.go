@@ -3,8 +3,8 @@ package verbs
 import (
 	"sync"
 
+	"github.com/weft-rdma/weft/internal/base/interval"
 	"github.com/weft-rdma/weft/internal/driver"
-	"github.com/weft-rdma/weft/internal/span"
 )
 
 // Access is a set of rights to memory. The device may always read a region.
@@ -110,7 +110,7 @@ func (r *Region) Remote() Remote {
 }
 
 func remoteOf(buffer []byte, key uint32) Remote {
-	return Remote{Addr: span.Address(buffer), Len: uint64(len(buffer)), Key: key}
+	return Remote{Addr: interval.Address(buffer), Len: uint64(len(buffer)), Key: key}
 }
 
 // SetKey gives the region that very key in place of its own, so that one [Remote]

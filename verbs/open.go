@@ -11,11 +11,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/weft-rdma/weft/internal/address"
 	"github.com/weft-rdma/weft/internal/device"
 	"github.com/weft-rdma/weft/internal/driver"
-	"github.com/weft-rdma/weft/internal/node"
-	"github.com/weft-rdma/weft/internal/tally"
+	"github.com/weft-rdma/weft/internal/host/address"
+	"github.com/weft-rdma/weft/internal/host/counters"
+	"github.com/weft-rdma/weft/internal/host/node"
 )
 
 // Config holds the options of [Open].
@@ -64,7 +64,7 @@ func Open(url string, config Config) (*Device, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open %s: %w", address.FormatHost(u.Kind(), addrs[0]), err)
 	}
-	tally.Opened(opened, address.FormatHost(u.Kind(), addrs[0]))
+	counters.Opened(opened, address.FormatHost(u.Kind(), addrs[0]))
 	return newDevice(opened), nil
 }
 

@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/weft-rdma/weft/internal/node"
+	"github.com/weft-rdma/weft/internal/host/node"
 	"github.com/weft-rdma/weft/verbs"
 )
 

@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/weft-rdma/weft/fabric"
-	"github.com/weft-rdma/weft/internal/demo"
+	"github.com/weft-rdma/weft/internal/tool/demo"
 	"github.com/weft-rdma/weft/verbs"
 )
 

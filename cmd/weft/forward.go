@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/weft-rdma/weft/internal/address"
-	"github.com/weft-rdma/weft/internal/forward"
+	"github.com/weft-rdma/weft/internal/host/address"
+	"github.com/weft-rdma/weft/internal/tool/forward"
 	"github.com/weft-rdma/weft/sdp"
 	"github.com/weft-rdma/weft/verbs"
 )

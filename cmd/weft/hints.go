@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/weft-rdma/weft/fabric"
-	"github.com/weft-rdma/weft/internal/units"
+	"github.com/weft-rdma/weft/internal/tool/units"
 )
 
 // hintFlags are the hints of package fabric.

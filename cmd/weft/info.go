@@ -12,7 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/weft-rdma/weft/internal/units"
+	"github.com/weft-rdma/weft/internal/tool/units"
 	"github.com/weft-rdma/weft/verbs"
 )
 

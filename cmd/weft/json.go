@@ -2,8 +2,8 @@ package main
 
 import (
 	"github.com/weft-rdma/weft/fabric"
-	"github.com/weft-rdma/weft/internal/bench"
-	"github.com/weft-rdma/weft/internal/cluster"
+	"github.com/weft-rdma/weft/internal/tool/bench"
+	"github.com/weft-rdma/weft/internal/tool/cluster"
 	"github.com/weft-rdma/weft/verbs"
 )
 

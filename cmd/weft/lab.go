@@ -15,8 +15,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/weft-rdma/weft/internal/cluster"
-	launcher "github.com/weft-rdma/weft/internal/run"
+	"github.com/weft-rdma/weft/internal/tool/cluster"
+	launcher "github.com/weft-rdma/weft/internal/tool/run"
 	"github.com/weft-rdma/weft/verbs"
 )
 

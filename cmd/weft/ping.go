@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/weft-rdma/weft/internal/ping"
+	"github.com/weft-rdma/weft/internal/tool/ping"
 	"github.com/weft-rdma/weft/verbs"
 )
 

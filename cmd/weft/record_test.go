@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/weft-rdma/weft/internal/promise"
+	"github.com/weft-rdma/weft/internal/test/apirecord"
 )
 
 // outputs are the types that the commands encode as JSON.
@@ -34,7 +34,7 @@ func TestTheCommandsKeepToTheirRecord(t *testing.T) {
 	for command, output := range outputs {
 		lines = append(lines, describeJSON(command+" has ", reflect.TypeOf(output))...)
 	}
-	promise.Keep(t, "../../api/commands.txt", lines)
+	apirecord.Keep(t, "../../api/commands.txt", lines)
 }
 
 func describeCommand(c *cobra.Command) (lines []string) {

@@ -6,7 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/weft-rdma/weft/fabric"
-	"github.com/weft-rdma/weft/internal/transfer"
+	"github.com/weft-rdma/weft/internal/tool/transfer"
 )
 
 type recvFlags struct {

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	launcher "github.com/weft-rdma/weft/internal/run"
+	launcher "github.com/weft-rdma/weft/internal/tool/run"
 	"github.com/weft-rdma/weft/verbs"
 )
 

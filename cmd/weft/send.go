@@ -6,8 +6,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/weft-rdma/weft/fabric"
-	"github.com/weft-rdma/weft/internal/clock"
-	"github.com/weft-rdma/weft/internal/transfer"
+	"github.com/weft-rdma/weft/internal/base/clock"
+	"github.com/weft-rdma/weft/internal/tool/transfer"
 )
 
 func sendCommand() *cobra.Command {

@@ -7,7 +7,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
-	"github.com/weft-rdma/weft/internal/transfer"
+	"github.com/weft-rdma/weft/internal/tool/transfer"
 )
 
 // warn prints a line on standard error, in the form of the command's errors.

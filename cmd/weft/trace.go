@@ -12,9 +12,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/weft-rdma/weft/internal/link/capture"
-	"github.com/weft-rdma/weft/internal/trace"
-	"github.com/weft-rdma/weft/internal/trace/dissect"
-	"github.com/weft-rdma/weft/internal/trace/page"
+	"github.com/weft-rdma/weft/internal/tool/trace"
+	"github.com/weft-rdma/weft/internal/tool/trace/dissect"
+	"github.com/weft-rdma/weft/internal/tool/trace/page"
 )
 
 type traceFlags struct {

@@ -12,7 +12,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/weft-rdma/weft/internal/trace"
+	"github.com/weft-rdma/weft/internal/tool/trace"
 )
 
 type tracePrinter interface {

@@ -15,7 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/weft-rdma/weft/internal/run"
+	"github.com/weft-rdma/weft/internal/tool/run"
 	"github.com/weft-rdma/weft/verbs"
 )
 

@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/weft-rdma/weft/internal/address"
+	"github.com/weft-rdma/weft/internal/host/address"
 )
 
 func readSockaddr(c *C.struct_sockaddr) (netip.AddrPort, error) {

@@ -17,7 +17,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/weft-rdma/weft/internal/span"
+	"github.com/weft-rdma/weft/internal/base/interval"
 )
 
 // The kernel pins registered memory, and weft cannot, so a program may unmap it
@@ -35,7 +35,7 @@ type memoryGuard struct {
 type bounds struct{ start, end uint64 }
 
 func boundsOf(memory []byte) bounds {
-	return bounds{span.Address(memory), span.Address(memory) + uint64(len(memory))}
+	return bounds{interval.Address(memory), interval.Address(memory) + uint64(len(memory))}
 }
 
 func (b bounds) overlaps(other bounds) bool { return b.start < other.end && other.start < b.end }
@@ -138,7 +138,7 @@ func (g *memoryGuard) admit(memory []byte, writable bool) error {
 
 func mayWrite(b *byte) (ok bool) {
 	defer func() { ok = recover() == nil }()
-	word := memoryAt(span.Address(bytesOf(b))&^3, 4)
+	word := memoryAt(interval.Address(bytesOf(b))&^3, 4)
 	as[atomic.Uint32](&word[0]).Add(0)
 	return true
 }

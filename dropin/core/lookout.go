@@ -5,7 +5,7 @@ package main
 import (
 	"time"
 
-	"github.com/weft-rdma/weft/internal/clock"
+	"github.com/weft-rdma/weft/internal/base/clock"
 )
 
 const (

@@ -3,7 +3,7 @@ package driver
 import (
 	"net/netip"
 
-	"github.com/weft-rdma/weft/internal/clock"
+	"github.com/weft-rdma/weft/internal/base/clock"
 )
 
 // On a software device a lone short message spends more time in queues than on

@@ -7,7 +7,7 @@ import (
 	"iter"
 	"net/netip"
 
-	"github.com/weft-rdma/weft/internal/clock"
+	"github.com/weft-rdma/weft/internal/base/clock"
 )
 
 // The most that one Datagram may hold when it is sent. Both are Linux's limits

@@ -13,7 +13,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/weft-rdma/weft/internal/tally"
+	"github.com/weft-rdma/weft/internal/host/counters"
 	"github.com/weft-rdma/weft/verbs"
 )
 
@@ -30,7 +30,7 @@ func New() prometheus.Collector {
 		drops:  prometheus.NewDesc("weft_dropped_packets_total", "Packets that the device dropped.", []string{"device", "reason"}, nil),
 		others: map[string]*prometheus.Desc{},
 	}
-	for name := range tally.All(&verbs.Counters{}) {
+	for name := range counters.All(&verbs.Counters{}) {
 		if !strings.HasPrefix(name, dropPrefix) {
 			c.others[name] = prometheus.NewDesc("weft_"+name+"_total", "The device's counter "+name+"; see verbs.Counters.", []string{"device"}, nil)
 		}
@@ -46,8 +46,8 @@ func (c *collector) Describe(out chan<- *prometheus.Desc) {
 }
 
 func (c *collector) Collect(out chan<- prometheus.Metric) {
-	for url, counters := range tally.Totals() {
-		for name, count := range tally.All((*verbs.Counters)(&counters)) {
+	for url, totals := range counters.Totals() {
+		for name, count := range counters.All((*verbs.Counters)(&totals)) {
 			if reason, isDrop := strings.CutPrefix(name, dropPrefix); isDrop {
 				out <- prometheus.MustNewConstMetric(c.drops, prometheus.CounterValue, float64(count), url, reason)
 			} else {

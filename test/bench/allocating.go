@@ -15,7 +15,7 @@ import (
 	"unsafe"
 
 	"github.com/weft-rdma/weft/fabric"
-	"github.com/weft-rdma/weft/internal/bench"
+	"github.com/weft-rdma/weft/internal/tool/bench"
 	"github.com/weft-rdma/weft/verbs"
 )
 

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/weft-rdma/weft/internal/bench"
+	"github.com/weft-rdma/weft/internal/tool/bench"
 )
 
 var modes = map[string]struct {

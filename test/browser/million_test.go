@@ -14,7 +14,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weft-rdma/weft/internal/trace/tracetest"
+	"github.com/weft-rdma/weft/internal/tool/trace/tracetest"
 	"github.com/weft-rdma/weft/internal/wire/ib"
 	"github.com/weft-rdma/weft/test/program"
 )

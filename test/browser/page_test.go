@@ -13,10 +13,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weft-rdma/weft/internal/trace"
-	"github.com/weft-rdma/weft/internal/trace/dissect"
-	"github.com/weft-rdma/weft/internal/trace/page"
-	"github.com/weft-rdma/weft/internal/trace/tracetest"
+	"github.com/weft-rdma/weft/internal/tool/trace"
+	"github.com/weft-rdma/weft/internal/tool/trace/dissect"
+	"github.com/weft-rdma/weft/internal/tool/trace/page"
+	"github.com/weft-rdma/weft/internal/tool/trace/tracetest"
 	"github.com/weft-rdma/weft/internal/wire/ib"
 	"github.com/weft-rdma/weft/internal/wire/mad"
 )

@@ -8,7 +8,7 @@ import (
 	"github.com/weft-rdma/weft/internal/device/ibv/rdma"
 	"github.com/weft-rdma/weft/internal/device/soft"
 	"github.com/weft-rdma/weft/internal/driver"
-	"github.com/weft-rdma/weft/internal/progress"
+	"github.com/weft-rdma/weft/internal/worker"
 )
 
 // A group is the device's part in a multicast group. The connection manager
@@ -21,7 +21,7 @@ type group struct {
 	path    rdma.AHAttr
 	joined  bool
 	err     error
-	changed progress.Signal
+	changed worker.Signal
 }
 
 // enter adds a user to a group. It releases the lock while the device joins.

@@ -9,13 +9,13 @@ import (
 	"slices"
 	"time"
 
-	"github.com/weft-rdma/weft/internal/address"
-	"github.com/weft-rdma/weft/internal/clock"
+	"github.com/weft-rdma/weft/internal/base/clock"
 	"github.com/weft-rdma/weft/internal/device/ibv/rdma"
 	"github.com/weft-rdma/weft/internal/device/soft"
 	"github.com/weft-rdma/weft/internal/driver"
-	"github.com/weft-rdma/weft/internal/progress"
+	"github.com/weft-rdma/weft/internal/host/address"
 	"github.com/weft-rdma/weft/internal/wire/mad"
+	"github.com/weft-rdma/weft/internal/worker"
 )
 
 const (
@@ -30,7 +30,7 @@ type listener struct {
 	addr    netip.AddrPort
 	config  driver.ListenConfig
 	waiting []*request
-	arrived progress.Signal
+	arrived worker.Signal
 	err     error // why it has ended
 }
 

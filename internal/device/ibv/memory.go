@@ -6,17 +6,17 @@ import (
 	"runtime"
 	"syscall"
 
+	"github.com/weft-rdma/weft/internal/base/interval"
 	"github.com/weft-rdma/weft/internal/device/ibv/rdma"
 	"github.com/weft-rdma/weft/internal/device/soft"
 	"github.com/weft-rdma/weft/internal/driver"
-	"github.com/weft-rdma/weft/internal/span"
-	"github.com/weft-rdma/weft/internal/units"
+	"github.com/weft-rdma/weft/internal/tool/units"
 )
 
 type domain struct {
 	object
 	pd      *rdma.PD
-	regions span.Index[*region]
+	regions interval.Index[*region]
 	members map[member]struct{} // but for queue pairs and windows
 	windows map[uint32]*window  // by the index part of their key
 	void    *region             // see openVoid
@@ -119,7 +119,7 @@ type region struct {
 	mr     *rdma.MR // nil while buffer is empty
 	key    uint32
 	pinner runtime.Pinner
-	entry  span.Entry[*region]
+	entry  interval.Entry[*region]
 	listed bool // entry is in the domain's regions
 
 	// On iWARP a read is answered by a write, so it needs a registration that the
@@ -250,7 +250,7 @@ func (r *region) endReads() {
 var errRegionClosed = fmt.Errorf("%w: the buffer's region was closed before the request was done", driver.StatusLocalProtection)
 
 func (r *region) sge(buffer []byte) rdma.SGE {
-	return rdma.SGE{Addr: span.Address(buffer), Length: uint32(len(buffer)), LKey: r.mr.LKey}
+	return rdma.SGE{Addr: interval.Address(buffer), Length: uint32(len(buffer)), LKey: r.mr.LKey}
 }
 
 // openSink makes sure of r.sink.

@@ -13,7 +13,7 @@ import (
 	"github.com/weft-rdma/weft/internal/device/ibv/rdma"
 	"github.com/weft-rdma/weft/internal/device/soft"
 	"github.com/weft-rdma/weft/internal/driver"
-	"github.com/weft-rdma/weft/internal/units"
+	"github.com/weft-rdma/weft/internal/tool/units"
 )
 
 const (

@@ -9,10 +9,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/weft-rdma/weft/internal/base/ring"
 	"github.com/weft-rdma/weft/internal/device/ibv/rdma"
 	"github.com/weft-rdma/weft/internal/device/soft"
 	"github.com/weft-rdma/weft/internal/driver"
-	"github.com/weft-rdma/weft/internal/ring"
 	"github.com/weft-rdma/weft/internal/wire/ib"
 )
 

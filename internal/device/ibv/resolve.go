@@ -11,7 +11,7 @@ import (
 	"github.com/weft-rdma/weft/internal/device/ibv/rdma"
 	"github.com/weft-rdma/weft/internal/device/soft"
 	"github.com/weft-rdma/weft/internal/driver"
-	"github.com/weft-rdma/weft/internal/progress"
+	"github.com/weft-rdma/weft/internal/worker"
 )
 
 // Linux answers every resolution with one Q_Key, whatever the queue pair has. So
@@ -36,7 +36,7 @@ type resolution struct {
 	data    []byte
 	service *driver.Service
 	err     error
-	ended   progress.Signal
+	ended   worker.Signal
 }
 
 func (d *device) Resolve(ctx context.Context, addr netip.AddrPort, data []byte) (_ driver.Service, err error) {

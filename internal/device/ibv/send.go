@@ -3,11 +3,11 @@ package ibv
 import (
 	"math/bits"
 
+	"github.com/weft-rdma/weft/internal/base/interval"
+	"github.com/weft-rdma/weft/internal/base/ring"
 	"github.com/weft-rdma/weft/internal/device/ibv/rdma"
 	"github.com/weft-rdma/weft/internal/device/soft"
 	"github.com/weft-rdma/weft/internal/driver"
-	"github.com/weft-rdma/weft/internal/ring"
-	"github.com/weft-rdma/weft/internal/span"
 )
 
 // isReceive is the bit of a request's ID that says so. The bits below count sends.
@@ -172,7 +172,7 @@ func (q *queuePair) queueSinks(r *driver.SendRequest) (err error) {
 		}
 	}
 	for i, sink := range sinks[:n] {
-		s := q.newPart(r, rdma.SGE{Addr: span.Address(buffers[i]), Length: uint32(len(buffers[i])), LKey: sink.sink.LKey})
+		s := q.newPart(r, rdma.SGE{Addr: interval.Address(buffers[i]), Length: uint32(len(buffers[i])), LKey: sink.sink.LKey})
 		if s.sink = sink; i < n-1 {
 			s.role = part
 		}

@@ -7,10 +7,10 @@ import (
 	"syscall"
 	"unsafe"
 
+	"github.com/weft-rdma/weft/internal/base/interval"
 	"github.com/weft-rdma/weft/internal/device/ibv/rdma"
 	"github.com/weft-rdma/weft/internal/device/soft"
 	"github.com/weft-rdma/weft/internal/driver"
-	"github.com/weft-rdma/weft/internal/span"
 )
 
 // transmit gives the adapter what it may have, in lists.
@@ -67,7 +67,7 @@ func (q *queuePair) attach(s *send) {
 		copy(slot, s.copied)
 		s.sges, q.nextBounce = append(s.sges, q.bounce.sge(slot)), (q.nextBounce+1)%q.room
 	} else if n > 0 {
-		s.sges = append(s.sges, rdma.SGE{Addr: span.Address(s.copied), Length: uint32(n)})
+		s.sges = append(s.sges, rdma.SGE{Addr: interval.Address(s.copied), Length: uint32(n)})
 		s.wr.Flags |= rdma.Inline
 	}
 	s.wr.SGEs, s.wr.Count = unsafe.SliceData(s.sges), int32(len(s.sges))

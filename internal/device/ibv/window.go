@@ -3,10 +3,10 @@ package ibv
 import (
 	"fmt"
 
+	"github.com/weft-rdma/weft/internal/base/interval"
 	"github.com/weft-rdma/weft/internal/device/ibv/rdma"
 	"github.com/weft-rdma/weft/internal/device/soft"
 	"github.com/weft-rdma/weft/internal/driver"
-	"github.com/weft-rdma/weft/internal/span"
 )
 
 // keyByte is the part of a window's key that changes with each bind.
@@ -67,7 +67,7 @@ func (q *queuePair) queueBind(r *driver.SendRequest) (err error) {
 	s.window, s.bound, s.wr.MW, s.wr.WindowKey = w, to, w.mw, w.postedKey
 	if to != nil {
 		to.users++
-		s.wr.Bind = rdma.BindInfo{MR: to.mr, Addr: span.Address(r.Buffer), Length: uint64(len(r.Buffer)), Access: q.device.rights(r.Access)}
+		s.wr.Bind = rdma.BindInfo{MR: to.mr, Addr: interval.Address(r.Buffer), Length: uint64(len(r.Buffer)), Access: q.device.rights(r.Access)}
 	} else {
 		s.wr.Bind.MR = q.domain.void.mr
 	}

@@ -8,8 +8,8 @@ import (
 	"net"
 	"time"
 
-	"github.com/weft-rdma/weft/internal/clock"
-	"github.com/weft-rdma/weft/internal/device/tether"
+	"github.com/weft-rdma/weft/internal/base/clock"
+	"github.com/weft-rdma/weft/internal/device/reliable"
 	"github.com/weft-rdma/weft/internal/driver"
 	"github.com/weft-rdma/weft/internal/link/capture"
 	"github.com/weft-rdma/weft/internal/link/stream"
@@ -32,7 +32,7 @@ const (
 
 // A channel is one TCP connection in full operation.
 type channel struct {
-	*tether.QueuePair
+	*reliable.QueuePair
 	device *device
 	socket *stream.Socket // nil once it is closed
 	tap    *capture.Stream
@@ -50,7 +50,7 @@ type channel struct {
 	overTimer  clock.Timer
 }
 
-func (s *setup) start(q *tether.QueuePair, keepAlive time.Duration) (tether.Channel, error) {
+func (s *setup) start(q *reliable.QueuePair, keepAlive time.Duration) (reliable.Channel, error) {
 	c := &channel{QueuePair: q, device: s.device, tap: s.tap, weft: s.theirs.Weft}
 	// Both fail only on a connection that is gone, which the first read finds out.
 	// No lingering makes the death of this process a reset, not an orderly close.
@@ -93,8 +93,8 @@ func keepAliveConfig(idle, patience time.Duration) net.KeepAliveConfig {
 // announce ends the initiator's set-up with the ready-to-receive message that the reply chose (RFC 6581, 9.2).
 func (c *channel) announce(request, reply *mpa.Frame) (err error) {
 	switch {
-	case reply.Enhanced && reply.Reads != mpa.Unnegotiated && reply.Reads > tether.MaxReads:
-		err = c.violation(ddp.TooFewReads, "it wants %d reads under way, and the limit is %d", reply.Reads, tether.MaxReads)
+	case reply.Enhanced && reply.Reads != mpa.Unnegotiated && reply.Reads > reliable.MaxReads:
+		err = c.violation(ddp.TooFewReads, "it wants %d reads under way, and the limit is %d", reply.Reads, reliable.MaxReads)
 	case !request.PeerToPeer || !reply.PeerToPeer:
 	case reply.Ready&mpa.ReadyWrite != 0:
 		c.stageEmptyWrite()
@@ -165,7 +165,7 @@ func (c *channel) lose(err error) {
 	case errors.Is(err, io.EOF) && !midway && (!c.weft || c.in.farewell):
 		c.Stop(driver.ErrDisconnected)
 	case c.quiet && c.in.awaited != 0: // a dialer that closes with our reply unread causes a reset
-		c.Stop(tether.Gone(err))
+		c.Stop(reliable.Gone(err))
 	case errors.Is(err, io.EOF) && midway && !c.weft:
 		c.Stop(fmt.Errorf("%w: the stream ended in the middle of a segment", driver.ErrAborted))
 	default:

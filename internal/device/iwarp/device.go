@@ -9,14 +9,14 @@ import (
 	"sync"
 	"time"
 
-	"github.com/weft-rdma/weft/internal/address"
-	"github.com/weft-rdma/weft/internal/clock"
+	"github.com/weft-rdma/weft/internal/base/clock"
+	"github.com/weft-rdma/weft/internal/device/reliable"
 	"github.com/weft-rdma/weft/internal/device/soft"
-	"github.com/weft-rdma/weft/internal/device/tether"
 	"github.com/weft-rdma/weft/internal/driver"
+	"github.com/weft-rdma/weft/internal/host/address"
 	"github.com/weft-rdma/weft/internal/link/capture"
 	"github.com/weft-rdma/weft/internal/link/stream"
-	"github.com/weft-rdma/weft/internal/progress"
+	"github.com/weft-rdma/weft/internal/worker"
 )
 
 // Name is the scheme of the device's URLs.
@@ -42,7 +42,7 @@ const (
 type Kind struct{}
 
 type device struct {
-	tether.Device
+	reliable.Device
 	addr    netip.Addr // as it was opened: an address or a wildcard
 	wantCRC bool
 	capture *capture.File // or nil
@@ -59,7 +59,7 @@ type device struct {
 
 	blocked map[*channel]struct{} // those whose batch waits for room in the socket
 	closing map[*channel]struct{}
-	closed  progress.Signal
+	closed  worker.Signal
 }
 
 func (Kind) Open(addr netip.Addr, config driver.Config) (driver.Device, error) {
@@ -92,7 +92,7 @@ func (Kind) Discover() []driver.Candidate {
 }
 
 func attributes(addrs []netip.Addr, fastPaths []string) driver.Attributes {
-	a := tether.Limits()
+	a := reliable.Limits()
 	a.Kind, a.Addrs, a.FastPaths = Name, addrs, fastPaths
 	a.MaxConnectData, a.MaxAcceptData, a.MaxRejectData = maxConnData, maxConnData, maxConnData
 	a.Notes = []string{"immediate data and atomics work only with weft peers"}

@@ -8,7 +8,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/weft-rdma/weft/internal/clock"
+	"github.com/weft-rdma/weft/internal/base/clock"
 	"github.com/weft-rdma/weft/internal/driver"
 	"github.com/weft-rdma/weft/internal/wire/ddp"
 	"github.com/weft-rdma/weft/internal/wire/mpa"

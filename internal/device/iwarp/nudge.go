@@ -3,7 +3,7 @@ package iwarp
 import (
 	"time"
 
-	"github.com/weft-rdma/weft/internal/clock"
+	"github.com/weft-rdma/weft/internal/base/clock"
 	"github.com/weft-rdma/weft/internal/wire/ddp"
 )
 

@@ -4,10 +4,10 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/weft-rdma/weft/internal/base/interval"
+	"github.com/weft-rdma/weft/internal/base/ring"
 	"github.com/weft-rdma/weft/internal/device/soft"
 	"github.com/weft-rdma/weft/internal/link/stream"
-	"github.com/weft-rdma/weft/internal/ring"
-	"github.com/weft-rdma/weft/internal/span"
 	"github.com/weft-rdma/weft/internal/wire/ddp"
 	"github.com/weft-rdma/weft/internal/wire/mpa"
 )
@@ -184,7 +184,7 @@ func (s *sender) detach(d *device) {
 // letGo detaches the batches that lie in memory, so that each can end in a whole
 // FPDU and the peer can be told why no more follows.
 func (d *device) letGo(memory []byte) {
-	holds := func(piece []byte) bool { return span.Address(piece)-span.Address(memory) < uint64(len(memory)) }
+	holds := func(piece []byte) bool { return interval.Address(piece)-interval.Address(memory) < uint64(len(memory)) }
 	for c := range d.blocked {
 		if s := &c.out; slices.ContainsFunc(s.pieces[s.next:], holds) {
 			s.detach(d)

@@ -1,8 +1,8 @@
 package iwarp
 
 import (
+	"github.com/weft-rdma/weft/internal/device/reliable"
 	"github.com/weft-rdma/weft/internal/device/soft"
-	"github.com/weft-rdma/weft/internal/device/tether"
 	"github.com/weft-rdma/weft/internal/driver"
 	"github.com/weft-rdma/weft/internal/wire/ddp"
 	"github.com/weft-rdma/weft/internal/wire/mpa"
@@ -197,7 +197,7 @@ func (c *channel) handleControl(raw, body []byte) bool {
 // mayAnswer returns an error if the peer has too many reads and atomics under way.
 // The limit is the device's, so that a peer that did not negotiate is safe.
 func (c *channel) mayAnswer() error {
-	if c.out.answers.Len() >= tether.MaxReads || c.Attributes.MaxInboundReads == driver.None && c.in.awaited != mpa.ReadyRead {
+	if c.out.answers.Len() >= reliable.MaxReads || c.Attributes.MaxInboundReads == driver.None && c.in.awaited != mpa.ReadyRead {
 		return c.TooManyReads()
 	}
 	return nil

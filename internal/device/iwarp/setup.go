@@ -12,10 +12,10 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/weft-rdma/weft/internal/address"
+	"github.com/weft-rdma/weft/internal/device/reliable"
 	"github.com/weft-rdma/weft/internal/device/soft"
-	"github.com/weft-rdma/weft/internal/device/tether"
 	"github.com/weft-rdma/weft/internal/driver"
+	"github.com/weft-rdma/weft/internal/host/address"
 	"github.com/weft-rdma/weft/internal/link/capture"
 	"github.com/weft-rdma/weft/internal/link/stream"
 	"github.com/weft-rdma/weft/internal/wire/mpa"
@@ -71,22 +71,22 @@ func (s *setup) Discard() {
 
 // Offer returns what the peer's frame asks for. Depths that it leaves open are as high as can be.
 func (s *setup) Offer() driver.ConnConfig {
-	config := driver.ConnConfig{Data: s.theirs.Data, MaxReads: tether.MaxReads, MaxInboundReads: tether.MaxReads}
+	config := driver.ConnConfig{Data: s.theirs.Data, MaxReads: reliable.MaxReads, MaxInboundReads: reliable.MaxReads}
 	if s.theirs.Enhanced {
-		config.MaxReads = driver.CountOrNone(min(s.theirs.Reads, tether.MaxReads))
-		config.MaxInboundReads = driver.CountOrNone(min(s.theirs.InboundReads, tether.MaxReads))
+		config.MaxReads = driver.CountOrNone(min(s.theirs.Reads, reliable.MaxReads))
+		config.MaxInboundReads = driver.CountOrNone(min(s.theirs.InboundReads, reliable.MaxReads))
 	}
 	return config
 }
 
-func (s *setup) terms(config driver.ConnConfig) tether.Terms {
-	return tether.Terms{
-		Local: s.local, Remote: s.remote, Config: tether.Agree(config, s.Offer()), Discard: s.Discard,
-		Start: func(q *tether.QueuePair) (tether.Channel, error) { return s.start(q, config.KeepAlive) },
+func (s *setup) terms(config driver.ConnConfig) reliable.Terms {
+	return reliable.Terms{
+		Local: s.local, Remote: s.remote, Config: reliable.Agree(config, s.Offer()), Discard: s.Discard,
+		Start: func(q *reliable.QueuePair) (reliable.Channel, error) { return s.start(q, config.KeepAlive) },
 	}
 }
 
-func (d *device) dial(ctx context.Context, addr netip.AddrPort, config driver.ConnConfig) (tether.Terms, error) {
+func (d *device) dial(ctx context.Context, addr netip.AddrPort, config driver.ConnConfig) (reliable.Terms, error) {
 	request := mpa.Frame{
 		Revision: 2, CRC: d.wantCRC, Weft: true, Data: config.Data, Enhanced: true, PeerToPeer: true, Ready: mpa.ReadyWrite | mpa.ReadyRead,
 		InboundReads: driver.Count(config.MaxInboundReads), Reads: driver.Count(config.MaxReads),
@@ -96,7 +96,7 @@ func (d *device) dial(ctx context.Context, addr netip.AddrPort, config driver.Co
 		s, err = d.ask(ctx, addr, mpa.Frame{Revision: 1, CRC: d.wantCRC, Weft: true, Data: config.Data}, config.ConnectTimeout)
 	}
 	if err != nil {
-		return tether.Terms{}, err
+		return reliable.Terms{}, err
 	}
 	return s.terms(config), nil
 }
@@ -124,7 +124,7 @@ func (d *device) ask(ctx context.Context, addr netip.AddrPort, request mpa.Frame
 	}
 	s := d.newSetup(socket, true)
 	s.ours = request
-	switch err = tether.Converse(ctx, socket, s.exchange); {
+	switch err = reliable.Converse(ctx, socket, s.exchange); {
 	case ctx.Err() != nil:
 		err = soft.NotAccepted(timeout)
 	case errors.Is(err, mpa.ErrMalformed):
@@ -172,7 +172,7 @@ func (d *device) Listen(addr netip.AddrPort, config driver.ListenConfig) (driver
 	return d.Serve(sockets, netip.AddrPortFrom(addr.Addr(), addrOf(sockets.Addr()).Port()), config.Backlog, d.greet)
 }
 
-func (d *device) greet(socket net.Conn) (tether.Offer, error) {
+func (d *device) greet(socket net.Conn) (reliable.Offer, error) {
 	s := d.newSetup(socket.(*net.TCPConn), false)
 	err := s.receive(false)
 	// The reply is in the request's revision or, to a later one, in ours (RFC 5044, 7.1.1).
@@ -189,7 +189,7 @@ func (d *device) greet(socket net.Conn) (tether.Offer, error) {
 	return s, nil
 }
 
-func (s *setup) Accept(config driver.ConnConfig) (tether.Terms, error) {
+func (s *setup) Accept(config driver.ConnConfig) (reliable.Terms, error) {
 	terms, reply := s.terms(config), &s.ours
 	reply.Data, reply.InboundReads, reply.Reads = config.Data, driver.Count(terms.Config.MaxInboundReads), driver.Count(terms.Config.MaxReads)
 	if reply.PeerToPeer = s.theirs.PeerToPeer; reply.PeerToPeer {
@@ -207,7 +207,7 @@ func (s *setup) Accept(config driver.ConnConfig) (tether.Terms, error) {
 	}
 	if err := s.send(); err != nil {
 		s.Discard()
-		return terms, tether.Gone(err)
+		return terms, reliable.Gone(err)
 	}
 	return terms, nil
 }
@@ -234,7 +234,7 @@ func (s *setup) linger() bool {
 		defer s.Discard()
 		ctx, cancel := context.WithTimeout(ctx, lingerTime)
 		defer cancel()
-		_ = tether.Converse(ctx, s.socket, func() error { _, err := s.socket.Read(make([]byte, 1)); return err })
+		_ = reliable.Converse(ctx, s.socket, func() error { _, err := s.socket.Read(make([]byte, 1)); return err })
 	})
 	return true
 }

@@ -3,7 +3,7 @@ package iwarp
 import (
 	"errors"
 
-	"github.com/weft-rdma/weft/internal/clock"
+	"github.com/weft-rdma/weft/internal/base/clock"
 	"github.com/weft-rdma/weft/internal/device/soft"
 	"github.com/weft-rdma/weft/internal/driver"
 	"github.com/weft-rdma/weft/internal/wire/ddp"

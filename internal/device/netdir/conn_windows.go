@@ -10,11 +10,11 @@ import (
 
 	"golang.org/x/sys/windows"
 
-	"github.com/weft-rdma/weft/internal/address"
-	"github.com/weft-rdma/weft/internal/clock"
+	"github.com/weft-rdma/weft/internal/base/clock"
 	"github.com/weft-rdma/weft/internal/device/netdir/spi"
 	"github.com/weft-rdma/weft/internal/device/soft"
 	"github.com/weft-rdma/weft/internal/driver"
+	"github.com/weft-rdma/weft/internal/host/address"
 	"github.com/weft-rdma/weft/internal/wire/mad"
 )
 

@@ -11,12 +11,12 @@ import (
 
 	"golang.org/x/sys/windows"
 
-	"github.com/weft-rdma/weft/internal/clock"
+	"github.com/weft-rdma/weft/internal/base/clock"
+	"github.com/weft-rdma/weft/internal/base/ring"
 	"github.com/weft-rdma/weft/internal/device/netdir/spi"
 	"github.com/weft-rdma/weft/internal/device/soft"
 	"github.com/weft-rdma/weft/internal/driver"
-	"github.com/weft-rdma/weft/internal/progress"
-	"github.com/weft-rdma/weft/internal/ring"
+	"github.com/weft-rdma/weft/internal/worker"
 )
 
 const (
@@ -46,7 +46,7 @@ type device struct {
 	requests   map[*request]struct{} // those that have no answer yet
 	handles    map[*handle]struct{}
 	sentinel   *handle // see watch
-	released   progress.Signal
+	released   worker.Signal
 
 	banks       []*bank
 	engines     map[uintptr]*engine // by the context of their results

@@ -8,10 +8,10 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/weft-rdma/weft/internal/address"
 	"github.com/weft-rdma/weft/internal/device/netdir/spi"
 	"github.com/weft-rdma/weft/internal/device/soft"
 	"github.com/weft-rdma/weft/internal/driver"
+	"github.com/weft-rdma/weft/internal/host/address"
 )
 
 // Kind opens the adapters of the providers that are installed.

@@ -5,11 +5,11 @@ import (
 	"runtime"
 	"time"
 
-	"github.com/weft-rdma/weft/internal/clock"
+	"github.com/weft-rdma/weft/internal/base/clock"
+	"github.com/weft-rdma/weft/internal/base/ring"
 	"github.com/weft-rdma/weft/internal/device/netdir/spi"
 	"github.com/weft-rdma/weft/internal/device/soft"
 	"github.com/weft-rdma/weft/internal/driver"
-	"github.com/weft-rdma/weft/internal/ring"
 )
 
 // probeContext marks the result of a probe. Other requests have no context, since their results come in order.

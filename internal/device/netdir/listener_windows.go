@@ -10,14 +10,14 @@ import (
 
 	"golang.org/x/sys/windows"
 
-	"github.com/weft-rdma/weft/internal/address"
-	"github.com/weft-rdma/weft/internal/clock"
+	"github.com/weft-rdma/weft/internal/base/clock"
+	"github.com/weft-rdma/weft/internal/base/ring"
 	"github.com/weft-rdma/weft/internal/device/netdir/spi"
 	"github.com/weft-rdma/weft/internal/device/soft"
 	"github.com/weft-rdma/weft/internal/driver"
-	"github.com/weft-rdma/weft/internal/progress"
-	"github.com/weft-rdma/weft/internal/ring"
+	"github.com/weft-rdma/weft/internal/host/address"
 	"github.com/weft-rdma/weft/internal/wire/mad"
+	"github.com/weft-rdma/weft/internal/worker"
 )
 
 const (
@@ -40,7 +40,7 @@ type listener struct {
 	asking  bool // for the provider's next request
 	retry   clock.Timer
 	ended   error
-	changed progress.Signal
+	changed worker.Signal
 }
 
 func (d *device) Listen(addr netip.AddrPort, config driver.ListenConfig) (driver.Listener, error) {

@@ -4,10 +4,10 @@ import (
 	"fmt"
 	"sync"
 
+	"github.com/weft-rdma/weft/internal/base/interval"
 	"github.com/weft-rdma/weft/internal/device/netdir/spi"
 	"github.com/weft-rdma/weft/internal/device/soft"
 	"github.com/weft-rdma/weft/internal/driver"
-	"github.com/weft-rdma/weft/internal/span"
 )
 
 // A domain is soft's, with the adapter's tokens. It keeps local requests to its own
@@ -15,7 +15,7 @@ import (
 type domain struct {
 	driver.Domain
 	device *device
-	tokens span.Index[*registration] // of all regions that are not hidden
+	tokens interval.Index[*registration] // of all regions that are not hidden
 }
 
 func (d *device) NewDomain() (driver.Domain, error) {

@@ -6,9 +6,9 @@ import (
 
 	"golang.org/x/sys/windows"
 
+	"github.com/weft-rdma/weft/internal/base/interval"
 	"github.com/weft-rdma/weft/internal/device/netdir/spi"
 	"github.com/weft-rdma/weft/internal/driver"
-	"github.com/weft-rdma/weft/internal/span"
 )
 
 const remoteRights = driver.RemoteRead | driver.RemoteWrite
@@ -24,7 +24,7 @@ type registration struct {
 	outcome    chan spi.Status
 
 	// The device's lock guards these.
-	entry  span.Entry[*registration]
+	entry  interval.Entry[*registration]
 	listed bool
 }
 

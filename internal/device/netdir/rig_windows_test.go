@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/windows"
 
 	"github.com/weft-rdma/weft/internal/device/netdir"
-	"github.com/weft-rdma/weft/internal/testnet"
+	"github.com/weft-rdma/weft/internal/test/testnet"
 	"github.com/weft-rdma/weft/verbs"
 )
 

@@ -1,10 +1,10 @@
 package netdir
 
 import (
+	"github.com/weft-rdma/weft/internal/base/interval"
 	"github.com/weft-rdma/weft/internal/device/netdir/spi"
 	"github.com/weft-rdma/weft/internal/device/soft"
 	"github.com/weft-rdma/weft/internal/driver"
-	"github.com/weft-rdma/weft/internal/span"
 )
 
 // A program names no region in a request, but the adapter needs the token of one.
@@ -53,7 +53,7 @@ func (e *engine) tie(s *soft.Send) {
 }
 
 func pieceOf(buffer []byte, token uint32) spi.Piece {
-	return spi.Piece{Address: uintptr(span.Address(buffer)), Length: uint32(len(buffer)), Token: token}
+	return spi.Piece{Address: uintptr(interval.Address(buffer)), Length: uint32(len(buffer)), Token: token}
 }
 
 // appendTarget adds a buffer of a receive.

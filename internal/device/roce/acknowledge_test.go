@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/weft-rdma/weft/internal/link/sim"
-	"github.com/weft-rdma/weft/internal/testnet"
+	"github.com/weft-rdma/weft/internal/test/testnet"
 	"github.com/weft-rdma/weft/internal/wire/ib"
 	"github.com/weft-rdma/weft/verbs"
 )

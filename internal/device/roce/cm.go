@@ -6,14 +6,14 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/weft-rdma/weft/internal/clock"
+	"github.com/weft-rdma/weft/internal/base/clock"
+	"github.com/weft-rdma/weft/internal/base/ring"
 	"github.com/weft-rdma/weft/internal/device/roce/share"
 	"github.com/weft-rdma/weft/internal/device/soft"
 	"github.com/weft-rdma/weft/internal/driver"
-	"github.com/weft-rdma/weft/internal/progress"
-	"github.com/weft-rdma/weft/internal/ring"
 	"github.com/weft-rdma/weft/internal/wire/ib"
 	"github.com/weft-rdma/weft/internal/wire/mad"
+	"github.com/weft-rdma/weft/internal/worker"
 )
 
 const (
@@ -38,7 +38,7 @@ type manager struct {
 	endedOrder ring.Queue[endedKey]
 
 	parting int // connections whose peers have not confirmed their end
-	parted  progress.Signal
+	parted  worker.Signal
 }
 
 type serviceKey struct {

@@ -8,14 +8,14 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/weft-rdma/weft/internal/address"
+	"github.com/weft-rdma/weft/internal/base/ring"
 	"github.com/weft-rdma/weft/internal/device/roce/share"
 	"github.com/weft-rdma/weft/internal/device/soft"
 	"github.com/weft-rdma/weft/internal/driver"
-	"github.com/weft-rdma/weft/internal/progress"
-	"github.com/weft-rdma/weft/internal/ring"
+	"github.com/weft-rdma/weft/internal/host/address"
 	"github.com/weft-rdma/weft/internal/wire/ib"
 	"github.com/weft-rdma/weft/internal/wire/mad"
+	"github.com/weft-rdma/weft/internal/worker"
 )
 
 type listener struct {
@@ -26,7 +26,7 @@ type listener struct {
 	release func() // gives the port back to the host; called without the lock
 
 	backlog ring.Queue[*conn]
-	changed progress.Signal
+	changed worker.Signal
 	err     error // why it is closed
 }
 

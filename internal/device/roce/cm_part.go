@@ -7,7 +7,7 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"github.com/weft-rdma/weft/internal/clock"
+	"github.com/weft-rdma/weft/internal/base/clock"
 	"github.com/weft-rdma/weft/internal/driver"
 	"github.com/weft-rdma/weft/internal/wire/ib"
 	"github.com/weft-rdma/weft/internal/wire/mad"

@@ -12,7 +12,7 @@ import (
 	"github.com/weft-rdma/weft/internal/device/roce"
 	"github.com/weft-rdma/weft/internal/driver"
 	"github.com/weft-rdma/weft/internal/link/sim"
-	"github.com/weft-rdma/weft/internal/testnet"
+	"github.com/weft-rdma/weft/internal/test/testnet"
 	"github.com/weft-rdma/weft/internal/wire/mad"
 	"github.com/weft-rdma/weft/verbs"
 )

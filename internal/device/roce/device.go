@@ -6,12 +6,12 @@ import (
 	"slices"
 	"time"
 
-	"github.com/weft-rdma/weft/internal/address"
-	"github.com/weft-rdma/weft/internal/clock"
+	"github.com/weft-rdma/weft/internal/base/clock"
 	"github.com/weft-rdma/weft/internal/device/soft"
 	"github.com/weft-rdma/weft/internal/driver"
+	"github.com/weft-rdma/weft/internal/host/address"
 	"github.com/weft-rdma/weft/internal/link"
-	"github.com/weft-rdma/weft/internal/progress"
+	"github.com/weft-rdma/weft/internal/worker"
 )
 
 const (
@@ -35,7 +35,7 @@ type device struct {
 
 func newDevice(locals []address.Local) (*device, error) {
 	d := new(device)
-	d.close = progress.Once(d.shutDown)
+	d.close = worker.Once(d.shutDown)
 	return d, d.init(locals)
 }
 

@@ -5,10 +5,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/weft-rdma/weft/internal/clock"
+	"github.com/weft-rdma/weft/internal/base/clock"
+	"github.com/weft-rdma/weft/internal/host/node"
 	"github.com/weft-rdma/weft/internal/link"
 	"github.com/weft-rdma/weft/internal/link/faults"
-	"github.com/weft-rdma/weft/internal/node"
 )
 
 // withRules gives l the faults of a lab's links and schedule.

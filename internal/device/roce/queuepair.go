@@ -5,7 +5,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/weft-rdma/weft/internal/clock"
+	"github.com/weft-rdma/weft/internal/base/clock"
 	"github.com/weft-rdma/weft/internal/device/roce/share"
 	"github.com/weft-rdma/weft/internal/device/soft"
 	"github.com/weft-rdma/weft/internal/driver"

@@ -3,11 +3,11 @@ package roce
 import (
 	"math/bits"
 
-	"github.com/weft-rdma/weft/internal/clock"
+	"github.com/weft-rdma/weft/internal/base/clock"
+	"github.com/weft-rdma/weft/internal/base/ring"
 	"github.com/weft-rdma/weft/internal/device/soft"
 	"github.com/weft-rdma/weft/internal/driver"
 	"github.com/weft-rdma/weft/internal/link"
-	"github.com/weft-rdma/weft/internal/ring"
 	"github.com/weft-rdma/weft/internal/wire/ib"
 )
 

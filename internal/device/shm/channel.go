@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/weft-rdma/weft/internal/clock"
+	"github.com/weft-rdma/weft/internal/base/clock"
+	"github.com/weft-rdma/weft/internal/device/reliable"
 	"github.com/weft-rdma/weft/internal/device/soft"
-	"github.com/weft-rdma/weft/internal/device/tether"
 	"github.com/weft-rdma/weft/internal/driver"
 )
 
@@ -23,7 +23,7 @@ const (
 
 // A channel carries the traffic of an RC queue pair.
 type channel struct {
-	*tether.QueuePair
+	*reliable.QueuePair
 	pipe   *pipe
 	ending ending // what to tell the peer, if it is to blame
 	cut    bool   // by a fault, so the peer is told nothing

@@ -8,10 +8,10 @@ import (
 	"net"
 	"net/netip"
 
-	"github.com/weft-rdma/weft/internal/address"
+	"github.com/weft-rdma/weft/internal/device/reliable"
 	"github.com/weft-rdma/weft/internal/device/soft"
-	"github.com/weft-rdma/weft/internal/device/tether"
 	"github.com/weft-rdma/weft/internal/driver"
+	"github.com/weft-rdma/weft/internal/host/address"
 	"github.com/weft-rdma/weft/internal/link/stream"
 )
 
@@ -48,7 +48,7 @@ func (d *device) call(ctx context.Context, at place, request letter) (*visit, er
 	}
 	v := &visit{device: d, socket: socket, request: request, dialed: true}
 	var local error
-	switch err = tether.Converse(ctx, socket, func() error {
+	switch err = reliable.Converse(ctx, socket, func() error {
 		_ = request.send(socket) // if it fails, so does the wait for an answer
 		if at.space != spaceResolve {
 			var done func()
@@ -93,10 +93,10 @@ func (d *device) addressed(request letter, addr netip.AddrPort) (letter, error) 
 	return request, d.checkHost(addr.Addr())
 }
 
-func (d *device) dial(ctx context.Context, addr netip.AddrPort, config driver.ConnConfig) (tether.Terms, error) {
+func (d *device) dial(ctx context.Context, addr netip.AddrPort, config driver.ConnConfig) (reliable.Terms, error) {
 	request, err := d.addressed(letterOf(config), addr)
 	if err != nil {
-		return tether.Terms{}, err
+		return reliable.Terms{}, err
 	}
 	v, err := d.call(ctx, place{spaceConnect, addr.Port()}, request)
 	if errors.Is(err, errUnanswered) { // a crowded listener drops a dialer that was slow to speak
@@ -106,21 +106,21 @@ func (d *device) dial(ctx context.Context, addr netip.AddrPort, config driver.Co
 		err = soft.NotAccepted(config.ConnectTimeout)
 	}
 	if err != nil {
-		return tether.Terms{}, err
+		return reliable.Terms{}, err
 	}
 	return v.terms(config), nil
 }
 
-func (v *visit) terms(ours driver.ConnConfig) tether.Terms {
-	terms, theirs := tether.Terms{Local: v.request.To, Remote: v.request.From, Discard: v.Discard}, v.request.config()
+func (v *visit) terms(ours driver.ConnConfig) reliable.Terms {
+	terms, theirs := reliable.Terms{Local: v.request.To, Remote: v.request.From, Discard: v.Discard}, v.request.config()
 	if v.dialed {
 		terms.Local, terms.Remote, theirs = terms.Remote, terms.Local, v.answer.config()
 	} else {
 		ours.Timeout, ours.Retries = theirs.Timeout, theirs.Retries
 	}
-	terms.Config = tether.Agree(ours, theirs)
+	terms.Config = reliable.Agree(ours, theirs)
 	terms.Config.RNRRetries = theirs.RNRRetries // each end's count is for the other's sends
-	terms.Start = func(q *tether.QueuePair) (_ tether.Channel, err error) {
+	terms.Start = func(q *reliable.QueuePair) (_ reliable.Channel, err error) {
 		c := &channel{QueuePair: q, rnrRetries: ours.RNRRetries, peerRNRDelay: theirs.RNRDelay}
 		c.watchdog.Fire, c.rnrTimer.Fire = c.bark, c.giveUpOnReceive
 		c.pipe, err = v.device.newPipe(v.memory, v.socket, v.dialed, c)
@@ -157,7 +157,7 @@ func (d *device) Listen(addr netip.AddrPort, config driver.ListenConfig) (driver
 	if err != nil {
 		return nil, err
 	}
-	return d.Serve(sockets, netip.AddrPortFrom(addr.Addr(), port), config.Backlog, func(socket net.Conn) (tether.Offer, error) {
+	return d.Serve(sockets, netip.AddrPortFrom(addr.Addr(), port), config.Backlog, func(socket net.Conn) (reliable.Offer, error) {
 		v, err := d.greet(socket, !config.Datagram)
 		if err != nil {
 			return nil, err
@@ -195,11 +195,11 @@ func (v *visit) Addrs() (local, remote netip.AddrPort) { return v.request.To, v.
 
 func (v *visit) Offer() driver.ConnConfig { return v.request.config() }
 
-func (v *visit) Accept(config driver.ConnConfig) (tether.Terms, error) {
+func (v *visit) Accept(config driver.ConnConfig) (reliable.Terms, error) {
 	v.answer = letterOf(config)
 	if err := v.answer.send(v.socket); err != nil {
 		v.Discard()
-		return tether.Terms{}, tether.Gone(err)
+		return reliable.Terms{}, reliable.Gone(err)
 	}
 	return v.terms(config), nil
 }

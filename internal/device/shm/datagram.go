@@ -10,9 +10,9 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/weft-rdma/weft/internal/clock"
+	"github.com/weft-rdma/weft/internal/base/clock"
+	"github.com/weft-rdma/weft/internal/device/reliable"
 	"github.com/weft-rdma/weft/internal/device/soft"
-	"github.com/weft-rdma/weft/internal/device/tether"
 	"github.com/weft-rdma/weft/internal/driver"
 	"github.com/weft-rdma/weft/internal/wire/ib"
 )
@@ -21,7 +21,7 @@ import (
 // that block's place. A sender makes a pipe there when it first needs one.
 const (
 	blockSize = 1 << 12
-	blocks    = tether.FirstNumber / blockSize
+	blocks    = reliable.FirstNumber / blockSize
 
 	// stallTime is how long datagrams wait for a pipe, or for room in it, before they are dropped.
 	stallTime = time.Second
@@ -59,7 +59,7 @@ func (d *device) claimBlock() (err error) {
 // An inlet is a pipe by which another device sends datagrams.
 type inlet struct{ pipe *pipe }
 
-func (d *device) admitSender(socket net.Conn) (tether.Offer, error) {
+func (d *device) admitSender(socket net.Conn) (reliable.Offer, error) {
 	v, err := d.greet(socket, true)
 	if err != nil {
 		return nil, err
@@ -205,12 +205,12 @@ func (out *outlet) lose(error) {
 
 // A postbox is the channel of a UD queue pair.
 type postbox struct {
-	*tether.QueuePair
+	*reliable.QueuePair
 	device *device
 	block  uint16 // the next to get a copy of the datagram to a group that is under way
 }
 
-func (d *device) newPostbox(q *tether.QueuePair, a *driver.QueuePairAttributes) (tether.Channel, error) {
+func (d *device) newPostbox(q *reliable.QueuePair, a *driver.QueuePairAttributes) (reliable.Channel, error) {
 	a.MTU = cmp.Or(a.MTU, datagramMTU)
 	return &postbox{QueuePair: q, device: d}, nil
 }
@@ -236,7 +236,7 @@ func (b *postbox) send(s *soft.Send) bool {
 	switch {
 	case s.To.Path.Remote.IsMulticast():
 		return b.sendToGroup(s)
-	case s.DestQP < blockSize || s.DestQP >= tether.FirstNumber:
+	case s.DestQP < blockSize || s.DestQP >= reliable.FirstNumber:
 		return true
 	}
 	return b.sendToBlock(s, uint16(s.DestQP/blockSize))

@@ -14,11 +14,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/weft-rdma/weft/internal/address"
-	"github.com/weft-rdma/weft/internal/clock"
+	"github.com/weft-rdma/weft/internal/base/clock"
+	"github.com/weft-rdma/weft/internal/device/reliable"
 	"github.com/weft-rdma/weft/internal/device/soft"
-	"github.com/weft-rdma/weft/internal/device/tether"
 	"github.com/weft-rdma/weft/internal/driver"
+	"github.com/weft-rdma/weft/internal/host/address"
 )
 
 // Name is the scheme of the device's URLs.
@@ -45,7 +45,7 @@ type Kind struct {
 }
 
 type device struct {
-	tether.Device
+	reliable.Device
 	meeting meeting
 	direct  bool // it shares regions, and maps those of its peers
 	close   func() error
@@ -92,7 +92,7 @@ func (Kind) Discover() []driver.Candidate {
 }
 
 func attributes(addrs []netip.Addr, direct bool) driver.Attributes {
-	a := tether.Limits()
+	a := reliable.Limits()
 	a.Kind, a.Addrs, a.MTU, a.HostOnly = Name, addrs, datagramMTU, true
 	a.Capabilities |= driver.CanUD | driver.CanMulticast | driver.CanRetryRNR | driver.CanConfirm
 	a.MaxConnectData, a.MaxAcceptData, a.MaxRejectData = maxConnData, maxConnData, maxConnData

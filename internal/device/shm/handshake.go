@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/weft-rdma/weft/internal/device/tether"
+	"github.com/weft-rdma/weft/internal/device/reliable"
 	"github.com/weft-rdma/weft/internal/driver"
 )
 
@@ -55,7 +55,7 @@ func letterOf(c driver.ConnConfig) letter {
 func (l *letter) config() driver.ConnConfig {
 	count := func(n, limit int) int { return driver.CountOrNone(min(driver.Count(n), limit)) }
 	return driver.ConnConfig{
-		Data: l.Data, MaxReads: count(l.Reads, tether.MaxReads), MaxInboundReads: count(l.InboundReads, tether.MaxReads),
+		Data: l.Data, MaxReads: count(l.Reads, reliable.MaxReads), MaxInboundReads: count(l.InboundReads, reliable.MaxReads),
 		Timeout: max(l.Timeout, time.Microsecond), Retries: count(l.Retries, 7), RNRRetries: count(l.RNRRetries, 7), RNRDelay: l.RNRDelay,
 	}
 }

@@ -1,6 +1,6 @@
 package shm
 
-import "github.com/weft-rdma/weft/internal/section"
+import "github.com/weft-rdma/weft/internal/base/winshm"
 
 // Named memory is a section that this user owns, and that admits no other.
 
@@ -10,7 +10,7 @@ func createNamed(name string) (memory []byte, done func(), err error) {
 
 // createSection maps a section, which keeps its name until done is called.
 func createSection(name string, size int) (memory []byte, done func(), err error) {
-	s, err := section.Create(name, uint32(size))
+	s, err := winshm.Create(name, uint32(size))
 	if err != nil {
 		return nil, nil, err
 	}
@@ -22,7 +22,7 @@ func createSection(name string, size int) (memory []byte, done func(), err error
 }
 
 func openNamed(name string) ([]byte, error) {
-	s, err := section.Open(name)
+	s, err := winshm.Open(name)
 	if err != nil {
 		return nil, err
 	}
@@ -32,7 +32,7 @@ func openNamed(name string) ([]byte, error) {
 
 // realm names the user.
 func realm() string {
-	user, err := section.User()
+	user, err := winshm.User()
 	if err != nil { // which openCommon will report
 		return ""
 	}
@@ -51,4 +51,4 @@ func openCommon(name string, size int) (memory []byte, release func(), err error
 	}, nil
 }
 
-func unmap(memory []byte) { section.Unmap(memory) }
+func unmap(memory []byte) { winshm.Unmap(memory) }

@@ -5,7 +5,7 @@ import (
 	"net"
 	"unsafe"
 
-	"github.com/weft-rdma/weft/internal/clock"
+	"github.com/weft-rdma/weft/internal/base/clock"
 	"github.com/weft-rdma/weft/internal/driver"
 	"github.com/weft-rdma/weft/internal/link/stream"
 )

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weft-rdma/weft/internal/testnet"
+	"github.com/weft-rdma/weft/internal/test/testnet"
 	"github.com/weft-rdma/weft/verbs"
 )
 

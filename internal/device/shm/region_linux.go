@@ -11,9 +11,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/weft-rdma/weft/internal/base/interval"
 	"github.com/weft-rdma/weft/internal/device/soft"
 	"github.com/weft-rdma/weft/internal/driver"
-	"github.com/weft-rdma/weft/internal/span"
 )
 
 const (
@@ -48,7 +48,7 @@ func shareRegion(size int, access driver.Access) ([]byte, soft.Shared) {
 		return nil, nil
 	}
 	block := make([]byte, total+page)
-	offset := int(-span.Address(block) & uint64(page-1))
+	offset := int(-interval.Address(block) & uint64(page-1))
 	if r.memory = block[offset:][:total]; !overlay(r.memory, fd, unix.MAP_SHARED) {
 		unix.Close(fd)
 		return nil, nil
@@ -92,7 +92,7 @@ func (r *sharedRegion) Revoke() {
 
 func deedOf(shared soft.Shared) (address uint64, d deed) {
 	r := shared.(*sharedRegion)
-	return span.Address(r.memory[os.Getpagesize():]), r.deed
+	return interval.Address(r.memory[os.Getpagesize():]), r.deed
 }
 
 // mapRegion maps a peer's region, or returns nil. The system refuses if this

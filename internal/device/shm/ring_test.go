@@ -8,7 +8,7 @@ import (
 	"reflect"
 	"testing"
 
-	"github.com/weft-rdma/weft/internal/device/tether"
+	"github.com/weft-rdma/weft/internal/device/reliable"
 	"github.com/weft-rdma/weft/internal/driver"
 )
 
@@ -115,7 +115,7 @@ func FuzzLetter(f *testing.F) {
 				continue
 			}
 			c := l.config()
-			if len(c.Data) > maxConnData || max(c.MaxReads, c.MaxInboundReads) > tether.MaxReads || max(c.Retries, c.RNRRetries) > 7 ||
+			if len(c.Data) > maxConnData || max(c.MaxReads, c.MaxInboundReads) > reliable.MaxReads || max(c.Retries, c.RNRRetries) > 7 ||
 				min(c.MaxReads, c.MaxInboundReads, c.Retries, c.RNRRetries) < driver.None || c.Timeout <= 0 || l.From.Addr().Zone() != "" {
 				t.Errorf("%q gave %+v", stream, l)
 			}

@@ -4,10 +4,10 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/weft-rdma/weft/internal/clock"
+	"github.com/weft-rdma/weft/internal/base/clock"
+	"github.com/weft-rdma/weft/internal/base/ring"
 	"github.com/weft-rdma/weft/internal/driver"
-	"github.com/weft-rdma/weft/internal/progress"
-	"github.com/weft-rdma/weft/internal/ring"
+	"github.com/weft-rdma/weft/internal/worker"
 )
 
 type arming uint8
@@ -24,7 +24,7 @@ type completionQueue struct {
 	config   driver.CompletionQueueConfig
 	entries  ring.Queue[driver.Completion]
 	overrun  error
-	signal   progress.Signal
+	signal   worker.Signal
 	armed    arming
 	notified chan struct{}
 	now      *clock.Time // see Drive

@@ -4,7 +4,7 @@ import (
 	"context"
 	"net/netip"
 
-	"github.com/weft-rdma/weft/internal/progress"
+	"github.com/weft-rdma/weft/internal/worker"
 )
 
 // A Conn is what a program sees of a connection. A transport adds Close.
@@ -14,7 +14,7 @@ type Conn struct {
 	Made          bool
 
 	core    *Core
-	changed progress.Signal
+	changed worker.Signal
 	ctx     context.Context
 	cancel  context.CancelCauseFunc
 }

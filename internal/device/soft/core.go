@@ -10,10 +10,10 @@ import (
 	"math"
 	"net/netip"
 
+	"github.com/weft-rdma/weft/internal/base/ring"
 	"github.com/weft-rdma/weft/internal/driver"
-	"github.com/weft-rdma/weft/internal/node"
-	"github.com/weft-rdma/weft/internal/progress"
-	"github.com/weft-rdma/weft/internal/ring"
+	"github.com/weft-rdma/weft/internal/host/node"
+	"github.com/weft-rdma/weft/internal/worker"
 )
 
 const (
@@ -36,7 +36,7 @@ func Limits() driver.Attributes {
 
 // A Transport is the part of a software device that is its own.
 type Transport interface {
-	progress.Engine
+	worker.Engine
 	// NewQueuePair completes base, and gives it its number.
 	NewQueuePair(base QueuePair) (driver.QueuePair, error)
 	// Route checks a path, and fills in its default.
@@ -45,7 +45,7 @@ type Transport interface {
 
 // A Core is the shared part of one device.
 type Core struct {
-	progress.Loop
+	worker.Loop
 	Count *driver.Counters // which Start makes, unless the transport needs it sooner
 	// Completed counts completions, so that a transport can tell when its work
 	// has given the program something to answer.
@@ -69,7 +69,7 @@ type Core struct {
 	groups      map[netip.Addr]*group
 	queues      map[*completionQueue]struct{}
 	events      ring.Queue[driver.Event]
-	eventSignal progress.Signal
+	eventSignal worker.Signal
 }
 
 // Start readies c and starts its background goroutine.
@@ -174,6 +174,6 @@ func (r *resource) close(users string, release func()) error {
 // UseSleeper lets pollers put the background's look off, if what it sleeps in allows that.
 func (c *Core) UseSleeper(sleeper any, config driver.Config) {
 	if config.Capture == "" { // a capture is written out between sleeps
-		c.Postponer, _ = sleeper.(progress.Postponer)
+		c.Postponer, _ = sleeper.(worker.Postponer)
 	}
 }

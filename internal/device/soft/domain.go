@@ -3,13 +3,13 @@ package soft
 import (
 	"fmt"
 
+	"github.com/weft-rdma/weft/internal/base/interval"
 	"github.com/weft-rdma/weft/internal/driver"
-	"github.com/weft-rdma/weft/internal/span"
 )
 
 type domain struct {
 	resource
-	regions span.Index[*region]
+	regions interval.Index[*region]
 	// epoch counts the regions that have gone. Buffers that were checked in
 	// this epoch need no second look.
 	epoch uint64
@@ -51,7 +51,7 @@ func LacksRights(missing driver.Access) error {
 // NotRegistered is the error of a buffer that has no region.
 func NotRegistered(buffer []byte) error {
 	return fmt.Errorf("%w: no open region of this domain holds all of the %d bytes at %#x",
-		driver.ErrNotRegistered, len(buffer), span.Address(buffer))
+		driver.ErrNotRegistered, len(buffer), interval.Address(buffer))
 }
 
 // An AddressHandle is a checked path.

@@ -1,7 +1,7 @@
 package soft
 
 import (
-	"github.com/weft-rdma/weft/internal/clock"
+	"github.com/weft-rdma/weft/internal/base/clock"
 	"github.com/weft-rdma/weft/internal/driver"
 )
 

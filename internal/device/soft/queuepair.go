@@ -7,9 +7,9 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/weft-rdma/weft/internal/base/ring"
 	"github.com/weft-rdma/weft/internal/driver"
-	"github.com/weft-rdma/weft/internal/node"
-	"github.com/weft-rdma/weft/internal/ring"
+	"github.com/weft-rdma/weft/internal/host/node"
 )
 
 // A QueuePair is the queues and the state of a queue pair. A transport embeds it in its own.

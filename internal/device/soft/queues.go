@@ -2,14 +2,14 @@ package soft
 
 import (
 	"github.com/weft-rdma/weft/internal/driver"
-	"github.com/weft-rdma/weft/internal/progress"
+	"github.com/weft-rdma/weft/internal/worker"
 )
 
 // This file is for a device whose adapter has the keys and the queue pairs, and
 // which takes from a Core only its lock, completion queues and events.
 
 // StartQueues is Start for such a device.
-func (c *Core) StartQueues(engine progress.Engine, virtual bool) {
+func (c *Core) StartQueues(engine worker.Engine, virtual bool) {
 	c.queues = map[*completionQueue]struct{}{}
 	c.Loop.Start(engine, virtual)
 }

@@ -3,8 +3,8 @@ package soft
 import (
 	"fmt"
 
+	"github.com/weft-rdma/weft/internal/base/ring"
 	"github.com/weft-rdma/weft/internal/driver"
-	"github.com/weft-rdma/weft/internal/ring"
 	"github.com/weft-rdma/weft/internal/wire/ib"
 )
 

@@ -6,9 +6,9 @@ import (
 	"math/rand/v2"
 	"os"
 
+	"github.com/weft-rdma/weft/internal/base/interval"
 	"github.com/weft-rdma/weft/internal/driver"
-	"github.com/weft-rdma/weft/internal/node"
-	"github.com/weft-rdma/weft/internal/span"
+	"github.com/weft-rdma/weft/internal/host/node"
 )
 
 // A key is a 24-bit index and a byte that changes with each bind of a window.
@@ -75,7 +75,7 @@ func (d *domain) admit() error {
 type region struct {
 	resource // its users are the windows bound to it
 	grant
-	entry span.Entry[*region]
+	entry interval.Entry[*region]
 }
 
 func (d *domain) Alloc(size int, access driver.Access) (driver.Region, []byte, error) {
@@ -98,7 +98,7 @@ func (d *domain) Alloc(size int, access driver.Access) (driver.Region, []byte, e
 func PageAligned(size int) []byte {
 	page := os.Getpagesize()
 	memory := make([]byte, size+page)
-	return memory[-span.Address(memory)&uint64(page-1):][:size:size]
+	return memory[-interval.Address(memory)&uint64(page-1):][:size:size]
 }
 
 func (d *domain) Register(buffer []byte, access driver.Access) (driver.Region, error) {
@@ -119,7 +119,7 @@ func (d *domain) register(buffer []byte, access driver.Access, shared Shared) (d
 
 func (r *region) attach(buffer []byte, access driver.Access) {
 	r.core.issue(&r.grant)
-	r.place(buffer, span.Address(buffer), access)
+	r.place(buffer, interval.Address(buffer), access)
 }
 
 func (r *region) place(buffer []byte, address uint64, access driver.Access) {

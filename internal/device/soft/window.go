@@ -3,8 +3,8 @@ package soft
 import (
 	"fmt"
 
+	"github.com/weft-rdma/weft/internal/base/interval"
 	"github.com/weft-rdma/weft/internal/driver"
-	"github.com/weft-rdma/weft/internal/span"
 )
 
 type window struct {
@@ -64,7 +64,7 @@ func BindRights(access driver.Access) driver.Access {
 // the byte's values keeps an old key dead for as long as can be.
 func (w *window) announce(s *Send) {
 	if w.domain.foreign == nil {
-		s.Address, s.Key = span.Address(s.first), w.postedKey+1
+		s.Address, s.Key = interval.Address(s.first), w.postedKey+1
 	}
 	s.Key = w.postedKey&^0xFF | s.Key&0xFF
 	w.postedBuffer, w.postedKey = s.first, s.Key

@@ -3,7 +3,7 @@ package faults
 import (
 	"fmt"
 
-	"github.com/weft-rdma/weft/internal/clock"
+	"github.com/weft-rdma/weft/internal/base/clock"
 	"github.com/weft-rdma/weft/internal/link"
 )
 

@@ -16,7 +16,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/weft-rdma/weft/internal/clock"
+	"github.com/weft-rdma/weft/internal/base/clock"
 	"github.com/weft-rdma/weft/internal/link"
 	"github.com/weft-rdma/weft/internal/link/faults"
 )

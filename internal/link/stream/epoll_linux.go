@@ -6,15 +6,15 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/weft-rdma/weft/internal/clock"
-	"github.com/weft-rdma/weft/internal/link/park"
+	"github.com/weft-rdma/weft/internal/base/clock"
+	"github.com/weft-rdma/weft/internal/link/poller"
 )
 
 // An epoller keeps its sockets in an epoll set, which is all that its sleeper watches.
 type epoller struct {
-	*park.Sleeper
-	set     park.Watch
-	watches []*park.Watch
+	*poller.Sleeper
+	set     poller.Watch
+	watches []*poller.Watch
 	sockets map[int32]*Socket
 	events  [64]unix.EpollEvent
 	ready   []*Socket
@@ -22,7 +22,7 @@ type epoller struct {
 
 // New returns the fastest poller that this system has.
 func New() (Poller, error) {
-	sleeper, err := park.New()
+	sleeper, err := poller.New()
 	if err != nil {
 		return nil, err
 	}

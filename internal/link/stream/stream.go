@@ -5,7 +5,7 @@ package stream
 import (
 	"net"
 
-	"github.com/weft-rdma/weft/internal/clock"
+	"github.com/weft-rdma/weft/internal/base/clock"
 )
 
 // Interest is a set of the things that make a socket ready.

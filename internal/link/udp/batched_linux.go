@@ -8,9 +8,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/weft-rdma/weft/internal/clock"
+	"github.com/weft-rdma/weft/internal/base/clock"
 	"github.com/weft-rdma/weft/internal/link"
-	"github.com/weft-rdma/weft/internal/link/park"
+	"github.com/weft-rdma/weft/internal/link/poller"
 )
 
 const (
@@ -27,8 +27,8 @@ const (
 // batched moves many packets in a system call, with UDP_SEGMENT, UDP_GRO,
 // sendmmsg and recvmmsg.
 type batched struct {
-	sleeper      *park.Sleeper
-	watches      []*park.Watch // Sleep's
+	sleeper      *poller.Sleeper
+	watches      []*poller.Watch // Sleep's
 	sockets      socketSet[*socket]
 	noSegmenting bool // a route has refused UDP_SEGMENT
 	// groups reads the sockets of multicast groups, which come and go as those of the sleeper cannot.
@@ -53,7 +53,7 @@ type batched struct {
 
 // New returns the fastest link that this system has, with no sockets yet.
 func New() (Link, error) {
-	sleeper, err := park.New()
+	sleeper, err := poller.New()
 	if err != nil {
 		return nil, err
 	}

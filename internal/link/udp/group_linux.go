@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/weft-rdma/weft/internal/address"
+	"github.com/weft-rdma/weft/internal/host/address"
 )
 
 // Multicasts reports whether a link can use groups on an address. Linux has no

@@ -9,9 +9,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/weft-rdma/weft/internal/clock"
+	"github.com/weft-rdma/weft/internal/base/clock"
 	"github.com/weft-rdma/weft/internal/link"
-	"github.com/weft-rdma/weft/internal/link/park"
+	"github.com/weft-rdma/weft/internal/link/poller"
 )
 
 // ControlsIdentification says whether IPv4 packets leave with an identification that is known beforehand.
@@ -33,7 +33,7 @@ func setOption(fd, level, name, value int) error {
 }
 
 type socket struct {
-	park.Watch
+	poller.Watch
 	addr     netip.AddrPort
 	scope    uint32 // the interface of a link-local address
 	segments bool   // the kernel knows UDP_SEGMENT

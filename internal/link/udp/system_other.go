@@ -7,7 +7,7 @@ import (
 	"net"
 	"net/netip"
 
-	"github.com/weft-rdma/weft/internal/address"
+	"github.com/weft-rdma/weft/internal/host/address"
 )
 
 // ControlsIdentification says whether IPv4 packets leave with an identification that is known beforehand.

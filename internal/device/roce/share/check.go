@@ -8,7 +8,7 @@ import (
 	"net"
 	"net/netip"
 
-	"github.com/weft-rdma/weft/internal/address"
+	"github.com/weft-rdma/weft/internal/host/address"
 	"github.com/weft-rdma/weft/internal/wire/ib"
 )
 

@@ -17,7 +17,7 @@ import (
 	"math/rand/v2"
 	"net/netip"
 
-	"github.com/weft-rdma/weft/internal/clock"
+	"github.com/weft-rdma/weft/internal/base/clock"
 	"github.com/weft-rdma/weft/internal/driver"
 	"github.com/weft-rdma/weft/internal/link"
 	"github.com/weft-rdma/weft/internal/link/udp"

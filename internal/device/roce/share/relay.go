@@ -4,7 +4,7 @@ import (
 	"encoding/binary"
 	"net/netip"
 
-	"github.com/weft-rdma/weft/internal/clock"
+	"github.com/weft-rdma/weft/internal/base/clock"
 	"github.com/weft-rdma/weft/internal/link"
 	"github.com/weft-rdma/weft/internal/wire/ib"
 	"github.com/weft-rdma/weft/internal/wire/mad"

@@ -1,0 +1,2 @@
+// Package winshm maps Windows' shared memory. It is empty on other systems.
+package winshm

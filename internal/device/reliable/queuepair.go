@@ -1,0 +1,242 @@
+package reliable
+
+import (
+	"errors"
+
+	"github.com/weft-rdma/weft/internal/base/clock"
+	"github.com/weft-rdma/weft/internal/device/soft"
+	"github.com/weft-rdma/weft/internal/driver"
+)
+
+// batchRequests is how many requests may wait for a poll before they leave without one.
+const batchRequests = 32
+
+// A Channel carries the traffic of one queue pair. Its methods run under the lock.
+type Channel interface {
+	// Admit returns an error if the peer cannot take such a request.
+	Admit(op driver.Op, flags driver.Flags) error
+	// Transmit takes a turn at sending. It calls Schedule if it needs another.
+	Transmit()
+	// Inject is driver.ExpressQueuePair's, once the channel has taken all earlier requests.
+	Inject(request *driver.SendRequest) driver.Injection
+	// Resume says that a receive has been posted since Starve.
+	Resume()
+	// HangUp ends the channel, just before the requests are flushed. The cause
+	// matches driver.ErrClosed if nothing has failed.
+	HangUp(cause error)
+}
+
+// A QueuePair is a queue pair whose traffic goes through a Channel.
+type QueuePair struct {
+	soft.QueuePair
+	*Device
+	Channel Channel // nil unless it is ready
+	// Cursor counts the requests of Sends that the channel has taken in whole.
+	Cursor int
+	// Fetching counts the reads and atomics among those that await their answers.
+	Fetching int
+	// Datagrams, for a UD queue pair, makes its channel when it is ready to receive.
+	Datagrams func(*QueuePair, *driver.QueuePairAttributes) (Channel, error)
+
+	conn     *conn
+	queued   bool
+	starving bool
+	delay    clock.Timer
+}
+
+// Adopt completes a queue pair. If base has no number yet, it gets one.
+func (d *Device) Adopt(base soft.QueuePair) (*QueuePair, error) {
+	if len(d.queuePairs) >= maxQueuePairs {
+		return nil, soft.TooManyQueuePairs(maxQueuePairs)
+	}
+	q := &QueuePair{QueuePair: base, Device: d}
+	for q.Num == 0 || d.queuePairs[q.Num] != nil {
+		d.lastNumber = (d.lastNumber + 1) % (FirstNumber - 1)
+		q.Num = FirstNumber + d.lastNumber
+	}
+	q.delay.Fire, d.queuePairs[q.Num] = q.enqueue, q
+	return q, nil
+}
+
+func (q *QueuePair) Modify(to driver.State, attributes driver.QueuePairAttributes) (err error) {
+	q.Lock()
+	defer q.Unlock()
+	if err := q.CheckStep(to); err != nil {
+		return err
+	}
+	switch {
+	case to == driver.StateError:
+		q.Stop(soft.ErrMovedToError)
+		return nil
+	case to == driver.StateReset:
+		q.halt(soft.ErrReset, q.Reset)
+		return nil
+	case q.conn != nil && q.State < driver.StateReadyToSend:
+		return soft.ErrConnecting
+	case to == driver.StateReadyToReceive && q.Datagrams == nil:
+		return driver.Errorf(errors.ErrUnsupported, "this device cannot connect by hand: use Dial and Listen")
+	case to == driver.StateReadyToReceive:
+		if q.Channel, err = q.Datagrams(q, &attributes); err != nil {
+			return err
+		}
+	}
+	q.Step(to, &attributes)
+	q.enqueue() // the channel puts the attributes in force
+	q.Transmit()
+	return nil
+}
+
+func (q *QueuePair) PostSend(request driver.SendRequest, more bool) (err error) {
+	q.Lock()
+	defer q.Unlock()
+	if q.Channel != nil {
+		err = q.Channel.Admit(request.Op, request.Flags)
+	}
+	if err == nil {
+		var s *soft.Send
+		if s, err = q.Enqueue(&request); s != nil {
+			q.Schedule()
+		}
+	}
+	if !more && q.queued && (!q.bursting || q.Sends.Len()-q.Cursor >= batchRequests) {
+		q.bursting = true
+		q.Transmit()
+	}
+	return err
+}
+
+func (q *QueuePair) Inject(request *driver.SendRequest) (outcome driver.Injection) {
+	q.Lock()
+	if q.MayInject() && q.Cursor == q.Sends.Len() && q.Faults == nil {
+		outcome = q.Channel.Inject(request)
+	}
+	q.Unlock()
+	return outcome
+}
+
+func (q *QueuePair) Push() {
+	q.Lock()
+	defer q.Unlock()
+	q.Transmit()
+}
+
+// Schedule asks for a turn to send.
+func (q *QueuePair) Schedule() {
+	switch {
+	case q.queued:
+	case q.Faults.Delay() > 0:
+		q.Timers.Set(&q.delay, clock.Now().Add(q.Faults.Delay()))
+	default:
+		q.enqueue()
+	}
+}
+
+func (q *QueuePair) enqueue() {
+	if !q.queued {
+		q.queued = true
+		q.sending.Push(q)
+	}
+}
+
+// Starve asks for a call of Resume when a receive is next posted.
+func (q *QueuePair) Starve() {
+	if !q.starving {
+		q.starving = true
+		q.starved.Push(q)
+	}
+}
+
+// Next returns the request at the cursor if it may begin or go on, or nil. It
+// carries out binds and invalidations on the way.
+func (q *QueuePair) Next() *soft.Send {
+	for q.Cursor < q.Sends.Len() {
+		s := q.Sends.At(q.Cursor)
+		held := q.State != driver.StateReadyToSend || q.Fetching > 0 &&
+			(s.Flags&driver.Fence != 0 || driver.Fetches(s.Op) && q.Fetching >= q.Attributes.MaxReads)
+		if s.Err != nil || held && !s.Started {
+			break
+		}
+		if s.Op < driver.OpBind {
+			if s.Err = q.Usable(&s.Buffers); s.Err == nil {
+				return s
+			}
+		} else if s.Err = q.RunLocal(s); s.Err == nil {
+			s.Started, s.Done = true, true
+			q.Cursor++
+		}
+	}
+	return nil
+}
+
+// Fetched notes that a read or atomic has its answer.
+func (q *QueuePair) Fetched(s *soft.Send) {
+	s.Done = true
+	if q.Fetching--; q.Cursor < q.Sends.Len() {
+		q.Schedule()
+	}
+	q.Retire()
+}
+
+// Retire completes the requests that are done, in order.
+func (q *QueuePair) Retire() {
+	for q.Sends.Len() > 0 {
+		s := q.Sends.At(0)
+		if s.Err != nil {
+			q.FailRequest(0, s.Err)
+			return
+		}
+		if !s.Done {
+			break
+		}
+		q.CompleteSend(nil)
+		q.Cursor--
+	}
+	q.CheckDrained()
+}
+
+// FailRequest ends request i of the send queue with err, and the queue pair with it.
+func (q *QueuePair) FailRequest(i int, err error) {
+	if q.Type == driver.UD {
+		q.FailSend(i, err)
+		q.FailSends(err)
+		return
+	}
+	q.halt(err, func() {
+		q.FailSend(i, err)
+		q.Fail(err)
+	})
+}
+
+// FailAside is Stop for a failure that no completion of the send queue reports.
+func (q *QueuePair) FailAside(cause error) {
+	q.Raise(driver.EventQueuePairFailed, cause)
+	q.Stop(cause)
+}
+
+// Stop ends the connection and moves q to the error state, unless it is there.
+func (q *QueuePair) Stop(cause error) {
+	if q.State != driver.StateError {
+		q.halt(cause, func() { q.Fail(cause) })
+	}
+}
+
+// halt ends the channel, empties the queues by flush, and then tells the program why.
+func (q *QueuePair) halt(cause error, flush func()) {
+	channel, conn := q.Channel, q.conn
+	if q.Channel, q.conn = nil, nil; channel != nil {
+		channel.HangUp(cause)
+	}
+	flush()
+	q.Cursor, q.Fetching = 0, 0
+	q.Timers.Cancel(&q.delay)
+	if conn != nil {
+		conn.End(cause)
+	}
+}
+
+func (q *QueuePair) Close() error {
+	return q.CloseWith(func(cause error) {
+		q.Stop(cause)
+		delete(q.queuePairs, q.Num)
+	})
+}

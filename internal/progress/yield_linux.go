@@ -1,5 +1,0 @@
-package progress
-
-import "syscall"
-
-func yieldCPU() { _, _, _ = syscall.RawSyscall(syscall.SYS_SCHED_YIELD, 0, 0, 0) }

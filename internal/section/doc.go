@@ -1,2 +1,0 @@
-// Package section maps Windows' shared memory. It is empty on other systems.
-package section

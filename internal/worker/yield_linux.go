@@ -1,0 +1,5 @@
+package worker
+
+import "syscall"
+
+func yieldCPU() { _, _, _ = syscall.RawSyscall(syscall.SYS_SCHED_YIELD, 0, 0, 0) }
