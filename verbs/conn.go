@@ -74,6 +74,7 @@ func (d *Device) checkOwns(qp *QueuePair, kind Type) error {
 type Conn struct {
 	impl   driver.Conn
 	device *Device
+	qp     driver.QueuePair
 }
 
 // Dial connects the queue pair, which is in [StateInit], to the listener at url.
@@ -112,7 +113,7 @@ func (q *QueuePair) Connect(ctx context.Context, url string, config ConnConfig) 
 	if err != nil {
 		return nil, fmt.Errorf("connect to %s: %w", device.url(addr), err)
 	}
-	return &Conn{impl, device}, nil
+	return &Conn{impl, device, q.impl}, nil
 }
 
 // Wait waits until the connection has been made, or has failed to be.
@@ -146,4 +147,13 @@ func (c *Conn) RemoteURL() string {
 }
 
 // Close disconnects, or gives up connecting. Requests that have not completed are flushed.
-func (c *Conn) Close() error { return c.impl.Close() }
+//
+// On a software device, if it returns nil, the peer's process gets the sends and
+// writes that have completed, even if this one exits at once. For that, Close waits
+// while the network makes progress with them, and otherwise returns [ErrUndelivered].
+func (c *Conn) Close() error {
+	if err := c.impl.Close(); err != nil {
+		return err
+	}
+	return driver.AwaitDelivery(c.qp)
+}

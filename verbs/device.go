@@ -43,8 +43,8 @@ func (d *Device) Attributes() Attributes { return inLab(d.impl.Attributes()) }
 // Counters returns the device's counters as they are now.
 func (d *Device) Counters() Counters { return Counters(d.impl.Counters()) }
 
-// Close ends the device's connections, closes all of its objects and wakes all
-// who wait on them. It reports a capture that could not be written.
+// Close ends the device's connections as [Conn.Close] does, closes all of its objects and
+// wakes all who wait on them. It also reports a capture that could not be written.
 func (d *Device) Close() error {
 	defer counters.Closed(d.impl)
 	return d.impl.Close()

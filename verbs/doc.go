@@ -37,7 +37,7 @@
 // the post until the completion the buffer is the device's. A send's completion
 // means that its buffer is free and, on RC with [CanConfirm], that the peer's
 // device has the data. Without that capability, a peer's refusal ends the
-// connection after the request has completed.
+// connection after the request has completed, and [Conn.Close] waits for what is on its way.
 // Once a completion is delivered, or no open region covers the buffer, the
 // device never touches that memory again.
 //

@@ -39,6 +39,9 @@ var (
 	ErrDisconnected = driver.ErrDisconnected
 	// ErrAborted says that the peer's queue pair failed and ended the connection.
 	ErrAborted = driver.ErrAborted
+	// ErrUndelivered is a Close that could not deliver sends or writes that had
+	// completed, on a device without [CanConfirm]. The object is closed all the same.
+	ErrUndelivered = driver.ErrUndelivered
 	// ErrAdapterGone says that the device's adapter was removed or has failed. What was posted is flushed.
 	ErrAdapterGone = driver.ErrAdapterGone
 )

@@ -111,7 +111,7 @@ func (r *Request) Accept(qp *QueuePair, config ConnConfig) (*Conn, error) {
 	if err != nil {
 		return nil, fmt.Errorf("accept %s: %w", r.RemoteURL(), err)
 	}
-	return &Conn{impl, device}, nil
+	return &Conn{impl, device, qp.impl}, nil
 }
 
 // Reject refuses the request. The peer finds data with [RejectData].

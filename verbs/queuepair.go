@@ -96,8 +96,13 @@ func (d *Domain) checkQueuePair(config QueuePairConfig) error {
 // Number returns the number by which peers address the queue pair.
 func (q *QueuePair) Number() uint32 { return q.impl.Number() }
 
-// Close ends the queue pair's connection, flushes its requests and releases it.
-func (q *QueuePair) Close() error { return q.impl.Close() }
+// Close ends the queue pair's connection as [Conn.Close] does, flushes its requests and releases it.
+func (q *QueuePair) Close() error {
+	if err := q.impl.Close(); err != nil {
+		return err
+	}
+	return driver.AwaitDelivery(q.impl)
+}
 
 // SharedQueueConfig holds the options of [Domain.NewSharedQueue].
 type SharedQueueConfig struct {

@@ -27,6 +27,8 @@ func unwrap(handle any) any {
 		return handle.impl
 	case *AddressHandle:
 		return handle.impl
+	case *Conn:
+		return handle.impl
 	case *Request:
 		return handle.impl
 	}

@@ -87,6 +87,7 @@ var errnos = []struct {
 	err   error
 	errno unix.Errno
 }{
+	{verbs.ErrUndelivered, unix.EIO},
 	{verbs.ErrQueueFull, unix.ENOMEM},
 	{verbs.ErrBusy, unix.EBUSY},
 	{verbs.ErrAddrInUse, unix.EADDRINUSE},

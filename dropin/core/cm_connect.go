@@ -262,14 +262,14 @@ func (id *identifier) establish() error {
 
 //export weftDisconnect
 func weftDisconnect(c *C.struct_rdma_cm_id) C.int {
-	return withID("rdma_disconnect", c, func(id *identifier) error {
+	return closingID("rdma_disconnect", c, func(id *identifier) error {
 		if id.conn == nil {
 			return id.need(connected)
 		}
 		id.expectsEvent = !id.toldOfEnd
 		_ = id.carrier.impl.PostSend() // sends what is held back, and cannot fail
 		id.carrier.foreign().KeepReceives(false)
-		return id.conn.Close()
+		return beginClose(id.conn)
 	})
 }
 
@@ -279,7 +279,7 @@ func (id *identifier) hangUp() {
 		_ = id.request.Reject(nil) // a dialer that has gone needs no answer
 	}
 	if id.conn != nil {
-		id.conn.Close()
+		_ = beginClose(id.conn) // which cannot fail on a software device
 	}
 	if id.cancel != nil {
 		id.cancel()

@@ -55,11 +55,11 @@ func (id *identifier) becomeClient(info *C.struct_rdma_addrinfo, pd *C.struct_ib
 
 //export weftDestroyEP
 func weftDestroyEP(c *C.struct_rdma_cm_id) C.int {
-	return withID("rdma_destroy_ep", c, func(id *identifier) error {
+	return sayIfUndelivered("rdma_destroy_ep", closingID("rdma_destroy_ep", c, func(id *identifier) error {
 		err := cmp.Or(id.destroyQueuePair(), id.destroySharedQueue())
 		id.destroy()
 		return err
-	})
+	}))
 }
 
 //export weftCreateSRQOnID

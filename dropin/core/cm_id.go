@@ -143,7 +143,7 @@ func (id *identifier) attach() {
 
 //export weftDestroyID
 func weftDestroyID(c *C.struct_rdma_cm_id) C.int {
-	return withID("rdma_destroy_id", c, func(id *identifier) error {
+	return closingID("rdma_destroy_id", c, func(id *identifier) error {
 		id.destroy()
 		return nil
 	})

@@ -157,7 +157,7 @@ func weftReject(c *C.struct_rdma_cm_id, data *C.uint8_t, size C.uint8_t) C.int {
 	return withID("rdma_reject", c, func(id *identifier) error {
 		if id.state == responded {
 			id.state = ended
-			return id.conn.Close()
+			return beginClose(id.conn)
 		}
 		if err := id.need(offered); err != nil {
 			return err

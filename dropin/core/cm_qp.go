@@ -89,7 +89,7 @@ func (id *identifier) ready(q *queuePair) error {
 
 //export weftDestroyQPOnID
 func weftDestroyQPOnID(c *C.struct_rdma_cm_id) C.int {
-	return withID("rdma_destroy_qp", c, (*identifier).destroyQueuePair)
+	return sayIfUndelivered("rdma_destroy_qp", closingID("rdma_destroy_qp", c, (*identifier).destroyQueuePair))
 }
 
 func (id *identifier) destroyQueuePair() (err error) {

@@ -128,10 +128,13 @@ func openContext(template *C.struct_verbs_context) (*deviceContext, error) {
 
 //export weftCloseDevice
 func weftCloseDevice(c *C.struct_ibv_context) C.int {
-	return control("ibv_close_device", func() error {
+	return closing("ibv_close_device", func(d *deliveries) error {
 		x := must[deviceContext](c)
 		if x == manager.context {
 			return fail(unix.EBUSY, "the context belongs to librdmacm")
+		}
+		for q := range every(func(q *queuePair) bool { return q.owner() == x }) {
+			d.add(q)
 		}
 		closeAll[queuePair](x)
 		closeAll[sharedQueue](x)

@@ -190,11 +190,12 @@ func (q *queuePair) catchUp() {
 
 //export weftDestroyQP
 func weftDestroyQP(c *C.struct_ibv_qp) C.int {
-	return control("ibv_destroy_qp", func() error {
+	return closing("ibv_destroy_qp", func(d *deliveries) error {
 		q := must[queuePair](c)
 		if len(q.groups) > 0 {
 			return fail(unix.EBUSY, "first detach the queue pair from its multicast groups, %v", q.groups)
 		}
+		d.add(q)
 		return q.destroy(true)
 	})
 }
@@ -204,7 +205,7 @@ func (q *queuePair) close() error { return q.destroy(false) }
 func (q *queuePair) destroy(wait bool) error {
 	q.foreign().Disown()
 	q.catchUp()
-	if err := q.impl.Close(); err != nil {
+	if err := beginClose(q.impl); err != nil {
 		return err
 	}
 	objects.Delete(queuePairNumber(q.c.qp_num))

@@ -22,6 +22,7 @@ var (
 	ErrUnreachable   = errors.New("the peer is unreachable")
 	ErrDisconnected  = errors.New("the peer disconnected")
 	ErrAborted       = errors.New("the peer's end of the connection failed")
+	ErrUndelivered   = errors.New("sends or writes that completed may not have reached the peer")
 	ErrAdapterGone   = errors.New("the adapter has gone")
 )
 

@@ -22,8 +22,6 @@ const (
 	// initiator without ready-to-receive may be waiting for it to, so after
 	// quietTime, when any initiator is long ready, it sends all the same.
 	quietTime = 500 * time.Millisecond
-	// partingTime is how long a connection that has ended waits for the peer to close.
-	partingTime = 5 * time.Second
 	// The least and the assumed size of a TCP segment.
 	minSegment, usualSegment = 128, 1460
 	// weftSegment is what weft peers send each other, since they need no FPDU to fit a segment.
@@ -48,6 +46,7 @@ type channel struct {
 	gone       bool // the peer's end is over, and needs no word
 	over       bool // the queue pair has left; what remains is to close in good order
 	overTimer  clock.Timer
+	parting    parting
 }
 
 func (s *setup) start(q *reliable.QueuePair, keepAlive time.Duration) (reliable.Channel, error) {
@@ -68,7 +67,7 @@ func (s *setup) start(q *reliable.QueuePair, keepAlive time.Duration) (reliable.
 	}
 	c.out.framer = mpa.Framer{CRC: s.ours.CRC || s.theirs.CRC, Markers: s.theirs.Markers}
 	c.out.maxULPDU = mpa.Fit(segment, s.theirs.Markers)
-	c.in.graceTimer.Fire, c.overTimer.Fire, c.quietTimer.Fire = c.Resume, c.giveUp, c.speak
+	c.in.graceTimer.Fire, c.overTimer.Fire, c.quietTimer.Fire = c.Resume, c.drain, c.speak
 	if !s.ours.Reply {
 		return c, c.announce(&s.ours, &s.theirs)
 	}
@@ -162,7 +161,7 @@ func (c *channel) watch() {
 func (c *channel) lose(err error) {
 	c.gone = true
 	switch midway := len(c.in.held)+c.in.left+c.in.skip > 0; {
-	case errors.Is(err, io.EOF) && !midway && (!c.weft || c.in.farewell):
+	case !midway && (c.weft && c.in.farewell || !c.weft && errors.Is(err, io.EOF)): // a reset may follow the farewell
 		c.Stop(driver.ErrDisconnected)
 	case c.quiet && c.in.awaited != 0: // a dialer that closes with our reply unread causes a reset
 		c.Stop(reliable.Gone(err))
@@ -171,74 +170,6 @@ func (c *channel) lose(err error) {
 	default:
 		c.FailAside(fmt.Errorf("%w: its process has ended, or the network has failed (%w)", driver.ErrUnreachable, err))
 	}
-}
-
-func (c *channel) HangUp(cause error) {
-	c.over = true
-	c.Timers.Cancel(&c.quietTimer)
-	c.Timers.Cancel(&c.nudgeTimer)
-	c.Timers.Cancel(&c.in.graceTimer)
-	orderly := errors.Is(cause, driver.ErrClosed)
-	switch {
-	case c.gone:
-		if !errors.Is(cause, driver.ErrUnreachable) {
-			c.socket.Finish()
-		}
-		c.close()
-	case c.quiet && !orderly || c.out.broken != nil: // no Terminate can be sent, so reset
-		c.close()
-	default:
-		if !orderly {
-			c.stageTerminate()
-		} else if c.weft {
-			c.stageControl(ddp.Header{Opcode: ddp.Write, Key: ddp.FarewellKey}, nil)
-		}
-		c.out.detach(c.device)
-		c.in, c.device.closing[c] = receiver{}, struct{}{}
-		c.Timers.Set(&c.overTimer, clock.Now().Add(partingTime))
-		c.part()
-	}
-}
-
-// part sends what is left, and then reads until the peer closes. To close with
-// bytes unread would reset the connection, and could cost the peer our last ones.
-func (c *channel) part() {
-	if c.write(); c.out.broken != nil {
-		c.close()
-		return
-	}
-	if !c.out.blocked && !c.out.finished {
-		c.out.finished = true
-		c.socket.Finish()
-	}
-	c.watch()
-	if _, err := c.read(nil, c.device.input()); err != nil {
-		c.close()
-	}
-}
-
-// giveUp ends the wait for the peer's last word. The system still sends what it has been given.
-func (c *channel) giveUp() {
-	if !c.over {
-		c.lose(c.out.broken)
-		return
-	}
-	c.socket.Finish()
-	c.close()
-}
-
-func (c *channel) close() {
-	d := c.device
-	c.Timers.Cancel(&c.overTimer)
-	c.socket.Close()
-	c.tap.Close()
-	c.out.release(d)
-	c.socket = nil
-	delete(d.blocked, c)
-	if delete(d.closing, c); d.latest == c {
-		d.latest, d.hot, d.streak = nil, nil, 0
-	}
-	d.closed.Raise()
 }
 
 // shortened returns the start of buffers that the faults let one call move.

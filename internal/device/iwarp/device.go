@@ -33,9 +33,6 @@ const (
 	// After hotStreak direct reads with no sleep between them, its socket leaves the
 	// poller, which costs its peer a wake-up call with each segment.
 	hotStreak = 256
-
-	// lingerTime is how long Close waits for peers to take what was sent.
-	lingerTime = 500 * time.Millisecond
 )
 
 // Kind opens devices on this machine's sockets.
@@ -178,21 +175,4 @@ func (d *device) Sleep(until clock.Time, listen bool) {
 		d.capture.Flush()
 	}
 	d.Poller.Sleep(until, listen)
-}
-
-func (d *device) Close() error { return d.close() }
-
-func (d *device) shutDown() error {
-	d.ShutDown(func() {
-		ctx, cancel := context.WithTimeout(context.Background(), lingerTime)
-		defer cancel()
-		_ = d.Block(ctx, &d.closed, func() bool { return len(d.closing) == 0 }) // a slow peer gets the rest from the system
-		for c := range d.closing {
-			c.giveUp()
-		}
-	})
-	if d.capture == nil {
-		return nil
-	}
-	return d.capture.Close()
 }

@@ -17,6 +17,7 @@ func (c *channel) Inject(request *driver.SendRequest) driver.Injection {
 	s.staging = append(s.staging, request.Buffer...)
 	s.finish(start)
 	if c.write(); s.built == s.written {
+		s.owed = s.built
 		return driver.Finished
 	}
 	r, _ := c.Enqueue(request) // there is room, and it is inline

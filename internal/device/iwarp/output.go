@@ -37,6 +37,7 @@ type sender struct {
 
 	built, written int64 // bytes of the stream
 	settled        int64 // what written was when requests were last marked done
+	owed           int64 // where the last request ends that is done
 
 	offset    int  // in the message under way
 	answering bool // that message is an answer

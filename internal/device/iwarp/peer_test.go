@@ -221,7 +221,9 @@ func newHost(t testing.TB, config verbs.Config) *host {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	t.Cleanup(func() {
 		cancel()
-		must(t, device.Close())
+		if err := device.Close(); !errors.Is(err, verbs.ErrUndelivered) { // the peer leaves first
+			must(t, err)
+		}
 	})
 	h := &host{Device: device, t: t, ctx: ctx}
 	h.domain, err = device.NewDomain()

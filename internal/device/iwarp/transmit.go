@@ -78,7 +78,9 @@ func (c *channel) settle() {
 		if r.End <= s.settled {
 			break
 		}
-		r.Done = r.Done || r.End <= s.written && !driver.Fetches(r.Op)
+		if r.End <= s.written && !driver.Fetches(r.Op) {
+			r.Done, s.owed = true, max(s.owed, r.End)
+		}
 	}
 	s.settled = s.written
 	c.Retire()

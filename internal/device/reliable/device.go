@@ -4,7 +4,9 @@
 package reliable
 
 import (
+	"cmp"
 	"context"
+	"maps"
 	"net/netip"
 	"slices"
 	"sync"
@@ -86,20 +88,26 @@ func (d *Device) Init(addr netip.Addr, config driver.Config, dial Dialer) (err e
 func (d *Device) Go(task func(context.Context)) { d.tasks.Go(func() { task(d.ctx) }) }
 
 // ShutDown closes the device. It calls linger under the lock, once all queue
-// pairs have stopped; that must close the sockets that are left.
-func (d *Device) ShutDown(linger func()) {
+// pairs have stopped; that must close the sockets that are left. It returns a failed
+// delivery of a queue pair that was still open, if there is one.
+func (d *Device) ShutDown(linger func()) (err error) {
 	d.Lock()
 	d.Shut()
 	d.cancel()
 	for _, q := range d.queuePairs {
 		q.Stop(soft.ErrDeviceClosed)
 	}
+	open := slices.Collect(maps.Values(d.queuePairs))
 	clear(d.queuePairs)
 	linger()
+	for _, q := range open {
+		err = cmp.Or(err, q.deliveries.failure)
+	}
 	d.Unlock()
 	d.tasks.Wait()
 	d.Stop()
 	d.Poller.Close()
+	return err
 }
 
 // CheckLocal returns an error unless pattern matches an address of the device.

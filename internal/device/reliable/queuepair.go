@@ -42,6 +42,8 @@ type QueuePair struct {
 	queued   bool
 	starving bool
 	delay    clock.Timer
+
+	deliveries deliveries
 }
 
 // Adopt completes a queue pair. If base has no number yet, it gets one.

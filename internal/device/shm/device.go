@@ -222,7 +222,7 @@ func (d *device) Sleep(until clock.Time, listen bool) { d.Poller.Sleep(until, li
 func (d *device) Close() error { return d.close() }
 
 func (d *device) shutDown() error {
-	d.ShutDown(func() {
+	return d.ShutDown(func() {
 		for p := range d.pipes {
 			p.close()
 		}
@@ -230,5 +230,4 @@ func (d *device) shutDown() error {
 			d.roster.release()
 		}
 	})
-	return nil
 }

@@ -19,7 +19,10 @@ const (
 	ErrReset   = syscall.ECONNRESET
 )
 
-type handle struct{ fd int }
+type handle struct {
+	fd       int
+	finished bool // a FIN follows what was written
+}
 
 // detach takes conn's socket out of the runtime's poller, where each arrival
 // would wake a thread. The copy of the descriptor does not block either.
@@ -64,7 +67,7 @@ func settle(n int, err error) (int, error) {
 func (s *Socket) Finish() {
 	// Either fails only on a connection that is gone already.
 	_ = unix.SetsockoptLinger(s.fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{})
-	_ = unix.Shutdown(s.fd, unix.SHUT_WR)
+	s.finished = unix.Shutdown(s.fd, unix.SHUT_WR) == nil || s.finished
 }
 
 // SegmentSize returns the payload of a TCP segment, or 0 if the system does not tell.

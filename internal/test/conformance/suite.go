@@ -44,7 +44,7 @@ var groups = []group{
 	transfers, atomics, protection, regions, memoryWindows, completions, sharedQueues, unreliable, resolution,
 	states, byHand, connections, disconnections, readiness, recovery, packetScripts, silence, limits,
 	closing, injected, model, largeSizes, footprint, leaks, churn, chosenKeys, sdpPorts, multicast, multicastScripts, foreign, lateListener,
-	adapters,
+	adapters, delivery,
 }
 
 // Verbs runs the suite on env. Some tests measure the whole process, so the

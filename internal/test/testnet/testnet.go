@@ -6,6 +6,7 @@
 package testnet
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -180,7 +181,8 @@ func (n *Net) open(addr netip.Addr, faults string, seed uint32) *verbs.Device {
 		n.t.Fatal(err)
 	}
 	n.t.Cleanup(func() {
-		if err := device.Close(); err != nil {
+		// The peers of a test that is over leave in any order.
+		if err := device.Close(); err != nil && !errors.Is(err, verbs.ErrUndelivered) {
 			n.t.Errorf("close the device: %v", err)
 		}
 	})

@@ -1,4 +1,6 @@
 #include <arpa/inet.h>
+#include <signal.h>
+#include <sys/wait.h>
 #include <time.h>
 
 #include "cases.h"
@@ -112,6 +114,38 @@ CASE(a_disconnection_waits_a_while_behind_a_completion)
 	CHECK(!rdma_disconnect(a.id));
 	expect_event(b.id, RDMA_CM_EVENT_DISCONNECTED);
 	CHECK(milliseconds() - began >= 250 && !next_completion(&b).status);
+}
+
+// Elsewhere a send to a stopped peer does not complete.
+CASE(a_disconnection_says_what_a_stopped_iwarp_peer_lacks)
+{
+	struct rdma_cm_id *listener = listen_on(0);
+	struct end a = {0}, b = {0};
+	int port = ntohs(rdma_get_src_port(listener)), status;
+
+	if (!is_iwarp(listener))
+		return;
+	pid_t child = fork();
+	if (!child) {
+		start_dial(&b, port);
+		for (int i = 0; i < DEPTH; i++)
+			post_recv(&b, part(b.mr, 0, SIZE));
+		expect_event(b.id, RDMA_CM_EVENT_ESTABLISHED);
+		raise(SIGSTOP);
+		for (int i = 0; i < DEPTH; i++)
+			CHECK(!next_completion(&b).status);
+		exit(0);
+	}
+	start_accept(&a, listener);
+	expect_event(a.id, RDMA_CM_EVENT_ESTABLISHED);
+	CHECK(waitpid(child, &status, WUNTRACED) == child && WIFSTOPPED(status));
+	for (int i = 0; i < DEPTH; i++) {
+		post(&a, IBV_WR_SEND, part(a.mr, 0, 16 << 10), NULL);
+		CHECK(!next_completion(&a).status);
+	}
+	int result = rdma_disconnect(a.id), error = errno;
+	CHECK(!kill(child, SIGCONT) && result == -1 && error == EIO);
+	expect_exit(child);
 }
 
 CASE(events_move_with_their_identifier)
