@@ -168,14 +168,14 @@ func (o *operation) storeResults(old []byte) {
 }
 
 // isNative reports whether the device is to carry out an atomic.
-func (l *link) isNative(o *operation) bool {
+func (c *conn) isNative(o *operation) bool {
 	a := o.atomic
 	return (a.op == arith.Sum || a.op == arith.SwapIfEqual) && (a.number == arith.Int64 || a.number == arith.Uint64) && o.length == 8 &&
-		(l.rail.can(verbs.CanAtomic64) || l.protocol == Plain)
+		(c.device.can(verbs.CanAtomic64) || c.protocol == Plain)
 }
 
-func (l *link) postNativeAtomic(o *operation) error {
-	slot, err := l.rail.pool.takeSlot(8)
+func (c *conn) postNativeAtomic(o *operation) error {
+	slot, err := c.device.pool.takeSlot(8)
 	if err != nil {
 		return err
 	}
@@ -183,5 +183,5 @@ func (l *link) postNativeAtomic(o *operation) error {
 	if o.atomic.op == arith.SwapIfEqual {
 		send.Op, send.Compare = verbs.OpCompareSwap, binary.NativeEndian.Uint64(o.copied[8:])
 	}
-	return l.post(request{op: o, slot: slot}, &send)
+	return c.post(request{op: o, slot: slot}, &send)
 }

@@ -7,9 +7,9 @@ import (
 
 // A part is one buffer of an operation, and is not empty.
 type part struct {
-	buffer []byte
-	region *Region       // that holds it, or nil
-	lease  *verbs.Region // its registration for this operation alone, or nil
+	buffer     []byte
+	region     *Region       // that holds it, or nil
+	tempRegion *verbs.Region // its registration for this operation alone, or nil
 }
 
 // attach adds a buffer to o, and notes the region that holds it.
@@ -35,8 +35,8 @@ func (o *operation) release() {
 		if p.region != nil {
 			p.region.users--
 		}
-		if p.lease != nil {
-			o.link.rail.pool.endLease(p.lease)
+		if p.tempRegion != nil {
+			o.conn.device.pool.endLease(p.tempRegion)
 		}
 		*p = part{}
 	}
@@ -55,34 +55,34 @@ func (o *operation) evict(r *Region) (homeless bool) {
 	return homeless
 }
 
-// register makes sure that the device of o's link may use its buffers. The caller
+// register makes sure that the device of o's conn may use its buffers. The caller
 // posts all of o's requests, and then calls hideLeases, before it posts any other's.
 func (o *operation) register(access Access) (err error) {
 	for i := range o.parts {
 		if p := &o.parts[i]; p.region == nil && err == nil {
-			p.lease, err = o.link.rail.pool.lease(p.buffer, access)
+			p.tempRegion, err = o.conn.device.pool.tempRegion(p.buffer, access)
 		}
 	}
 	return err
 }
 
-func (l *link) hideLeases(o *operation) {
+func (c *conn) hideLeases(o *operation) {
 	for i := range o.parts {
-		l.rail.pool.hide(o.parts[i].lease)
+		c.device.pool.hide(o.parts[i].tempRegion)
 	}
 }
 
 // expose lets the peer read p. A region's own key opens all of it, so only
 // this user's processes are told that, for whom it may save a copy.
-func (p *part) expose(r *rail) (remote Remote, err error) {
+func (p *part) expose(r *domainDevice) (remote Remote, err error) {
 	if r.limits.HostOnly && p.region != nil && p.region.access&RemoteRead != 0 {
 		return Remote{Addr: interval.Address(p.buffer), Len: uint64(len(p.buffer)), Key: p.region.remote.Key}, nil
 	}
-	if p.lease, err = r.pool.lease(p.buffer, RemoteRead); err != nil {
+	if p.tempRegion, err = r.pool.tempRegion(p.buffer, RemoteRead); err != nil {
 		return remote, err
 	}
-	r.pool.hide(p.lease)
-	return p.lease.Remote(), nil
+	r.pool.hide(p.tempRegion)
+	return p.tempRegion.Remote(), nil
 }
 
 // gather appends the bytes of o's buffers to b.

@@ -54,18 +54,18 @@ func (d *Domain) Dial(ctx context.Context, url string, config Config) (*Endpoint
 // Connect starts connecting a MSG endpoint to the listener at url, and does not wait for it;
 // ctx bounds only the lookup of a host name. After an error the endpoint can only be closed.
 func (e *Endpoint) Connect(ctx context.Context, url string) error {
-	var l *link
-	if err := e.claim(func() { l, e.dialing = e.sole.out, true }); err != nil {
+	var c *conn
+	if err := e.claim(func() { c, e.dialing = e.sole.out, true }); err != nil {
 		return err
 	}
-	conn, err := l.qp.Connect(ctx, url, e.dialConfig())
+	cm, err := c.qp.Connect(ctx, url, e.dialConfig())
 	e.domain.loop.Lock()
 	defer e.domain.loop.Unlock()
-	if l.conn = conn; err != nil {
+	if c.cm = cm; err != nil {
 		e.endDial(err)
 		return err
 	}
-	go e.finishDial(l)
+	go e.finishDial(c)
 	return nil
 }
 
@@ -101,35 +101,35 @@ func (e *Endpoint) claim(prepare func()) error {
 	return e.sole.out.err
 }
 
-func (e *Endpoint) finishDial(l *link) {
-	err := explainRejection(l.conn.Wait(context.Background()), e.mode())
+func (e *Endpoint) finishDial(c *conn) {
+	err := explainRejection(c.cm.Wait(context.Background()), e.mode())
 	e.domain.loop.Lock()
 	defer e.domain.loop.Unlock()
 	if err == nil && !e.closed {
-		err = e.takeAcceptance(l)
+		err = e.takeAcceptance(c)
 	}
 	if err == nil && e.config.LongData {
-		err = e.greet(l)
+		err = e.greet(c)
 	}
 	e.endDial(err)
 }
 
-func (e *Endpoint) takeAcceptance(l *link) error {
+func (e *Endpoint) takeAcceptance(c *conn) error {
 	var answer extended.Marker
-	e.peerData, answer = extended.ParseConnData(l.conn.PeerData())
+	e.peerData, answer = extended.ParseConnData(c.cm.PeerData())
 	switch {
 	case answer.Version == 0 && (e.config.insistsOnExtended() || e.config.LongData):
 		return errNotExtended
 	case answer.Version == 0 || e.config.Protocol == Plain:
-		l.speakPlain()
+		c.speakPlain()
 	default:
 		if err := checkAnswer(answer, e.mode()); err != nil {
 			return err
 		}
-		l.goodbyes = answer.Goodbyes
-		l.extend(true)
+		c.goodbyes = answer.Goodbyes
+		c.extend(true)
 	}
-	l.connected = true
+	c.connected = true
 	return nil
 }
 
@@ -162,39 +162,39 @@ func typeOf(mode extended.Mode) Type {
 }
 
 func (e *Endpoint) endDial(err error) {
-	l := e.sole.out
+	c := e.sole.out
 	if e.dialErr = err; e.closed {
 		e.dialErr = errEndpointClosed
 	}
 	if e.dialErr != nil {
-		l.abort(e.dialErr)
+		c.abort(e.dialErr)
 	} else {
 		e.establish()
 	}
-	if e.dialing = false; l.err != nil && !e.closed {
-		e.config.Events.add(Event{Kind: EventDisconnected, Endpoint: e, Err: cmp.Or(e.dialErr, l.err)})
+	if e.dialing = false; c.err != nil && !e.closed {
+		e.config.Events.add(Event{Kind: EventDisconnected, Endpoint: e, Err: cmp.Or(e.dialErr, c.err)})
 	}
-	l.advance()
+	c.advance()
 }
 
 // establish lets operations start.
 func (e *Endpoint) establish() {
-	l := e.sole.out
-	l.connected, l.open, e.established = true, true, true
+	c := e.sole.out
+	c.connected, c.open, e.established = true, true, true
 	e.config.Events.add(Event{Kind: EventConnected, Endpoint: e})
-	if l.protocol == Plain { // which may have nothing posted, whose flush would tell of the end
-		context.AfterFunc(l.conn.Context(), l.noticeEnd)
+	if c.protocol == Plain { // which may have nothing posted, whose flush would tell of the end
+		context.AfterFunc(c.cm.Context(), c.noticeEnd)
 	}
 }
 
-func (l *link) noticeEnd() {
-	d := l.domain
+func (c *conn) noticeEnd() {
+	d := c.domain
 	d.loop.Lock()
 	defer d.loop.Unlock()
-	for !l.abandoned && l.err == nil && d.poll(l.rail) {
+	for !c.abandoned && c.err == nil && d.poll(c.device) {
 		continue // a completion may know the cause better
 	}
-	l.fail(context.Cause(l.conn.Context()))
+	c.fail(context.Cause(c.cm.Context()))
 }
 
 // Wait waits until the connection that Connect began is made, or has failed to be.
@@ -246,8 +246,8 @@ func (e *Endpoint) RemoteURL() string { return e.connURL((*verbs.Conn).RemoteURL
 func (e *Endpoint) connURL(of func(*verbs.Conn) string) string {
 	e.domain.loop.Lock()
 	defer e.domain.loop.Unlock()
-	if e.sole == nil || e.sole.out.conn == nil {
+	if e.sole == nil || e.sole.out.cm == nil {
 		return ""
 	}
-	return of(e.sole.out.conn)
+	return of(e.sole.out.cm)
 }

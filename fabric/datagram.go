@@ -17,7 +17,7 @@ const (
 	maxHandles = 1024
 )
 
-// datagrams is what a link on UD has. Datagrams come into slots, so that a
+// datagrams is what a conn on UD has. Datagrams come into slots, so that a
 // receive has no room for a prefix, can be cancelled, and is never too short for the device.
 type datagrams struct {
 	handles map[verbs.Path]*verbs.AddressHandle
@@ -32,35 +32,35 @@ type datagrams struct {
 }
 
 func (e *Endpoint) enableDatagrams(listener *verbs.Listener) error {
-	l, err := e.newSoleLink(verbs.UD)
+	c, err := e.newSoleConn(verbs.UD)
 	if err != nil {
 		return err
 	}
-	limits := &l.rail.limits
-	l.datagrams = &datagrams{handles: map[verbs.Path]*verbs.AddressHandle{}}
-	if err := l.qp.Ready(verbs.QueuePairAttributes{QKey: datagramKey}); err != nil {
+	limits := &c.device.limits
+	c.datagrams = &datagrams{handles: map[verbs.Path]*verbs.AddressHandle{}}
+	if err := c.qp.Ready(verbs.QueuePairAttributes{QKey: datagramKey}); err != nil {
 		return err
 	}
-	if err := l.addSlots(e.recvQueueDepth(), slotSize); err != nil {
+	if err := c.addSlots(e.recvQueueDepth(), slotSize); err != nil {
 		return err
 	}
-	l.goExpress()
-	l.connected, l.open, e.maxMessage = true, true, limits.MTU
+	c.goExpress()
+	c.connected, c.open, e.maxMessage = true, true, limits.MTU
 	own := verbs.Path{Remote: e.addr.IP()}
 	if limits.LID != 0 {
 		own = verbs.Path{Remote: limits.GIDs[0], LID: limits.LID, PKey: limits.PKey}
 	}
-	e.addr = l.rail.datagramAddr(own, l.qp.Number())
+	e.addr = c.device.datagramAddr(own, c.qp.Number())
 	e.tasks.start()
 	e.tasks.serve(listener, func(request *verbs.Request) {
-		_ = request.Answer(l.qp, nil) // the peer asks again, or gives up
+		_ = request.Answer(c.qp, nil) // the peer asks again, or gives up
 	})
-	return l.err
+	return c.err
 }
 
 func (e *Endpoint) resolveUD(ctx context.Context, url string) (Addr, error) {
 	main := e.domain.main
-	service, err := main.device.Resolve(ctx, url, nil)
+	service, err := main.verbs.Resolve(ctx, url, nil)
 	switch {
 	case err != nil:
 		return Addr{}, err
@@ -71,17 +71,17 @@ func (e *Endpoint) resolveUD(ctx context.Context, url string) (Addr, error) {
 }
 
 // datagramAddr names the queue pair at the end of a path.
-func (r *rail) datagramAddr(p verbs.Path, qp uint32) Addr {
+func (r *domainDevice) datagramAddr(p verbs.Path, qp uint32) Addr {
 	return location{kind: r.limits.Kind, ip: p.Remote, qp: qp, lid: p.LID, pkey: p.PKey, sl: uint16(p.SL)}.addr()
 }
 
-func (l *link) startDatagram(o *operation) (bool, error) {
-	g := l.datagrams
-	if !l.hasRoom(1) {
+func (c *conn) startDatagram(o *operation) (bool, error) {
+	g := c.datagrams
+	if !c.hasRoom(1) {
 		return false, nil
 	}
 	if o.peer != g.to {
-		if ok, err := l.aim(o.peer); !ok {
+		if ok, err := c.aim(o.peer); !ok {
 			return false, err
 		}
 	}
@@ -89,27 +89,27 @@ func (l *link) startDatagram(o *operation) (bool, error) {
 	if o.flags&WithData != 0 {
 		send.Flags, send.Immediate = verbs.WithImmediate, o.data
 	}
-	o.link, o.started = l, true
-	err := l.postWhole(o, &send)
+	o.conn, o.started = c, true
+	err := c.postWhole(o, &send)
 	o.release() // it was copied
 	return true, err
 }
 
 // aim finds the address handle for a peer, unless that must wait.
-func (l *link) aim(peer Addr) (ok bool, err error) {
-	g, at := l.datagrams, peer.location()
+func (c *conn) aim(peer Addr) (ok bool, err error) {
+	g, at := c.datagrams, peer.location()
 	path := verbs.Path{Remote: at.ip, LID: at.lid, PKey: at.pkey, SL: uint8(at.sl)}
 	handle := g.handles[path]
 	if handle == nil {
 		if len(g.handles) == maxHandles {
-			if l.requests.Len() > 0 { // which may need theirs
+			if c.requests.Len() > 0 { // which may need theirs
 				return false, nil
 			}
 			g.close()
 		}
 		zoned := path
-		zoned.Remote = l.rail.zoned(at.ip)
-		if handle, err = l.rail.pd.NewAddressHandle(zoned); err != nil {
+		zoned.Remote = c.device.zoned(at.ip)
+		if handle, err = c.device.pd.NewAddressHandle(zoned); err != nil {
 			return false, err
 		}
 		g.handles[path] = handle
@@ -132,13 +132,13 @@ func (g *datagrams) close() {
 	g.to = Addr{}
 }
 
-func (l *link) receivedDatagram(slot []byte, c *verbs.Completion) {
+func (l *conn) receivedDatagram(slot []byte, c *verbs.Completion) {
 	g := l.datagrams
 	if path, err := verbs.ReplyPath(slot[:c.Len]); err != nil {
 		l.endpoint.dropped++
 	} else {
 		if path != g.fromPath || c.SourceQP != g.fromQP {
-			g.from, g.fromPath, g.fromQP = l.rail.datagramAddr(path, c.SourceQP), path, c.SourceQP
+			g.from, g.fromPath, g.fromQP = l.device.datagramAddr(path, c.SourceQP), path, c.SourceQP
 		}
 		l.takeDatagram(slot[verbs.DatagramHeaderSize:c.Len], c.Immediate, c.Flags&verbs.WithImmediate != 0)
 	}
@@ -146,17 +146,17 @@ func (l *link) receivedDatagram(slot []byte, c *verbs.Completion) {
 }
 
 // takeDatagram takes a message of the latest sender.
-func (l *link) takeDatagram(message []byte, data uint32, hasData bool) {
+func (l *conn) takeDatagram(message []byte, data uint32, hasData bool) {
 	if !hasData {
 		data = 0
 	}
-	from, x := l.datagrams.from, l.endpoint.inbox
+	from, x := l.datagrams.from, l.endpoint.matcher
 	if r := x.lane.head(extended.Untagged, 0, from, len(message)); r != nil {
 		c := x.pass(r, l.endpoint, from, message)
 		c.Data, c.HasData = data, hasData
 		return
 	}
-	x.arriveOrDrop(&arrival{key: key{peer: from}, link: l, body: message, length: len(message), kind: extended.Eager, data: data, hasData: hasData})
+	x.arriveOrDrop(&arrival{key: key{peer: from}, conn: l, body: message, length: len(message), kind: extended.Eager, data: data, hasData: hasData})
 }
 
 // Dropped returns how many datagrams a DGRAM endpoint has dropped for want of

@@ -89,7 +89,7 @@ func TestEmulatedDatagramsKeepNothingOfStrangersWhoHaveGone(t *testing.T) {
 		d := server.domain
 		d.loop.Lock()
 		defer d.loop.Unlock()
-		kept := func() int { return len(server.roster.peers) + len(d.links) + server.live.Len() }
+		kept := func() int { return len(server.peers.byAddr) + len(d.conns) + server.live.Len() }
 		if err := d.watch(ctx, &server.changed, true, func() bool { return kept() == 0 }); err != nil {
 			t.Errorf("%d peers, links and operations are kept", kept())
 		}

@@ -15,9 +15,9 @@ import (
 
 // A Domain holds endpoints and the regions that their peers may reach.
 type Domain struct {
-	main     *rail
-	shortcut *rail // to RDM peers on this machine, or nil
-	rails    []*rail
+	main     *domainDevice
+	shortcut *domainDevice // to RDM peers on this machine, or nil
+	devices  []*domainDevice
 	owned    []*verbs.Device // those that close with the domain
 	alarm    *clock.Alarm
 	table    *shared.Table[*Domain] // if it is one of the shared domains
@@ -26,16 +26,16 @@ type Domain struct {
 	// The loop's lock guards the rest, and all of the domain's objects.
 	loop       worker.Loop
 	closed     bool
-	links      map[uint32]*link // by serial
-	recent     *link
+	conns      map[uint32]*conn // by serial
+	recent     *conn
 	lastSerial uint32
-	touched    []*link // those with completions in the batch at hand
-	holding    []*link // those with work put off until the next poll
+	touched    []*conn // those with completions in the batch at hand
+	holding    []*conn // those with work put off until the next poll
 	endpoints  map[*Endpoint]struct{}
 	listeners  map[*Listener]struct{}
 	waitables  map[waitable]struct{}
-	regions    map[uint32]*Region  // by key
-	lanes      map[*inbox]struct{} // those whose lanes may have receives
+	regions    map[uint32]*Region    // by key
+	lanes      map[*matcher]struct{} // those whose lanes may have receives
 	index      interval.Index[*Region]
 	operations spares[operation]
 	messages   spares[message]
@@ -54,18 +54,18 @@ func NewDomain(device *verbs.Device) (*Domain, error) { return newDomain(device,
 
 func newDomain(device, shortcut *verbs.Device) (d *Domain, err error) {
 	d = &Domain{
-		alarm: clock.NewAlarm(), links: map[uint32]*link{}, endpoints: map[*Endpoint]struct{}{},
+		alarm: clock.NewAlarm(), conns: map[uint32]*conn{}, endpoints: map[*Endpoint]struct{}{},
 		listeners: map[*Listener]struct{}{}, waitables: map[waitable]struct{}{}, regions: map[uint32]*Region{},
-		lanes: map[*inbox]struct{}{}, expressState: expressState{polls: 1},
+		lanes: map[*matcher]struct{}{}, expressState: expressState{polls: 1},
 	}
-	if d.main, err = newRail(device); err != nil {
+	if d.main, err = newDomainDevice(device); err != nil {
 		return nil, err
 	}
-	if d.rails = append(d.rails, d.main); shortcut != nil {
-		if d.shortcut, err = newRail(shortcut); err != nil {
+	if d.devices = append(d.devices, d.main); shortcut != nil {
+		if d.shortcut, err = newDomainDevice(shortcut); err != nil {
 			return nil, errors.Join(err, d.main.close())
 		}
-		d.rails = append(d.rails, d.shortcut)
+		d.devices = append(d.devices, d.shortcut)
 	}
 	d.close = worker.Once(d.shutDown)
 	d.loop.Start((*engine)(d), d.main.limits.Simulated)
@@ -73,7 +73,7 @@ func newDomain(device, shortcut *verbs.Device) (d *Domain, err error) {
 }
 
 // Device returns the domain's device, for its attributes and counters.
-func (d *Domain) Device() *verbs.Device { return d.main.device }
+func (d *Domain) Device() *verbs.Device { return d.main.verbs }
 
 // Close closes the domain and all that is in it. The domains of [Listen], [Dial]
 // and [Bind] are shared, and close by themselves with their last endpoint or listener.
@@ -98,7 +98,7 @@ func (d *Domain) shutDown() (err error) {
 	for _, r := range d.regions {
 		err = errors.Join(err, r.shut())
 	}
-	for _, r := range d.rails {
+	for _, r := range d.devices {
 		r.pool.close()
 	}
 	d.loop.Unlock()
@@ -109,7 +109,7 @@ func (d *Domain) shutDown() (err error) {
 		e.tasks.stop()
 	}
 	d.loop.Stop()
-	for _, r := range d.rails {
+	for _, r := range d.devices {
 		err = errors.Join(err, r.close())
 	}
 	for _, device := range d.owned {

@@ -27,13 +27,13 @@ type Endpoint struct {
 	sends, recvs int                   // operations of Post that have not completed
 	unreported   int                   // outgoing operations whose ends the program does not await
 	live         list.List[*operation] // all that have not ended, oldest first
-	inbox        *inbox
-	links        list.List[*link]
+	matcher      *matcher
+	conns        list.List[*conn]
 	changed      watchers
 
-	// An endpoint with one queue pair has a sole peer. The others have a roster.
-	sole   *peer
-	roster *roster
+	// An endpoint with one queue pair has a sole peer. The others have a peerTable.
+	sole  *peer
+	peers *peerTable
 
 	connection // of MSG
 	identity   // of RDM and DGRAM
@@ -63,9 +63,9 @@ func (d *Domain) newEndpoint(config Config) *Endpoint {
 	}
 	e.allowed = [...]opSet{MSG: allOps, RDM: allOps, DGRAM: datagramOps, receiveOnly: receiveOps}[config.Type]
 	if config.Shared != nil {
-		e.inbox, e.allowed = config.Shared.receiver.inbox, e.allowed&^receiveOps
+		e.matcher, e.allowed = config.Shared.receiver.matcher, e.allowed&^receiveOps
 	} else {
-		e.inbox = &inbox{owner: e, limit: config.MaxUnexpected}
+		e.matcher = &matcher{owner: e, limit: config.MaxUnexpected}
 	}
 	return e
 }
@@ -99,7 +99,7 @@ func (e *Endpoint) enableLocked(listeners []*verbs.Listener) error {
 	switch d.endpoints[e] = struct{}{}; {
 	case e.config.Type == receiveOnly:
 	case e.config.Type == MSG:
-		l, err := e.newSoleLink(verbs.RC)
+		l, err := e.newSoleConn(verbs.RC)
 		if err == nil && e.config.Protocol == Plain {
 			l.speakPlain()
 		}
@@ -107,21 +107,21 @@ func (e *Endpoint) enableLocked(listeners []*verbs.Listener) error {
 	case e.usesUD():
 		return e.enableDatagrams(listeners[0])
 	default:
-		e.enableRoster(listeners)
+		e.enablePeerTable(listeners)
 	}
 	return nil
 }
 
-func (e *Endpoint) newSoleLink(kind verbs.Type) (*link, error) {
-	l, err := e.newLink(e.domain.main, kind, e.recvQueueDepth())
+func (e *Endpoint) newSoleConn(kind verbs.Type) (*conn, error) {
+	c, err := e.newConn(e.domain.main, kind, e.recvQueueDepth())
 	if err == nil {
-		e.sole = &peer{out: l}
-		l.peer = e.sole
+		e.sole = &peer{out: c}
+		c.peer = e.sole
 	}
-	return l, err
+	return c, err
 }
 
-// recvQueueDepth is that of a sole link. Receives beyond it wait in the inbox.
+// recvQueueDepth is that of a sole conn. Receives beyond it wait in the matcher.
 func (e *Endpoint) recvQueueDepth() int {
 	if e.config.Type == DGRAM {
 		return min(datagramSlots, e.domain.main.limits.MaxDepth)
@@ -143,11 +143,11 @@ func (e *Endpoint) peerAt(addr Addr) *peer {
 	if e.sole != nil {
 		return e.sole
 	}
-	return e.roster.find(addr)
+	return e.peers.find(addr)
 }
 
-// clearLink returns the extended link on which a message for addr would be the next to leave, or nil.
-func (e *Endpoint) clearLink(addr Addr) *link {
+// clearConn returns the extended conn on which a message for addr would be the next to leave, or nil.
+func (e *Endpoint) clearConn(addr Addr) *conn {
 	if p := e.peerAt(addr); p != nil && p.out != nil && p.waiting.Len() == 0 {
 		if l := p.out; l.protocol == Extended && l.open && l.err == nil {
 			return l
@@ -161,8 +161,8 @@ func (e *Endpoint) Flush(ctx context.Context) error {
 	e.domain.loop.Lock()
 	defer e.domain.loop.Unlock()
 	return e.domain.watch(ctx, &e.changed, true, func() bool {
-		for n := e.links.Front(); n != nil && e.sends > 0; n = n.Next() {
-			n.Value.prod()
+		for n := e.conns.Front(); n != nil && e.sends > 0; n = n.Next() {
+			n.Value.forceCompletion()
 		}
 		return e.sends == 0 && e.unreported == 0
 	})
@@ -202,9 +202,9 @@ func (d *Domain) settle(endpoints ...*Endpoint) {
 func (e *Endpoint) settled() bool {
 	e.sayGoodbye()
 	settled := e.unreported == 0
-	for n := e.links.Front(); n != nil; n = n.Next() {
+	for n := e.conns.Front(); n != nil; n = n.Next() {
 		if l := n.Value; e.unreported > 0 || l.owesReplies() {
-			l.prod()
+			l.forceCompletion()
 			settled = false
 		}
 	}
@@ -217,15 +217,15 @@ func (e *Endpoint) shut() bool {
 		return false
 	}
 	e.closed, e.allowed = true, 0
-	if e.roster != nil {
-		e.roster.shut()
+	if e.peers != nil {
+		e.peers.shut()
 	}
-	for e.links.Len() > 0 {
-		e.links.Front().Value.recall(errEndpointClosed)
+	for e.conns.Len() > 0 {
+		e.conns.Front().Value.closeNow(errEndpointClosed)
 	}
-	if x := e.inbox; x.owner == e {
+	if x := e.matcher; x.owner == e {
 		x.eachPosted(func(o *operation) { o.withdraw(errEndpointClosed) })
-		cancelAll(e.live.Values(), errEndpointClosed) // what a shared queue is reading on the links of others
+		cancelAll(e.live.Values(), errEndpointClosed) // what a shared queue is reading on the conns of others
 		x.purge(func(*message) bool { return true })
 	}
 	e.own.shut()

@@ -19,34 +19,34 @@ type expressState struct {
 	injected  [extended.NarrowSlot]byte
 }
 
-func (l *link) goExpress() {
-	if qp, ok := driver.Unwrap(l.qp).(driver.ExpressQueuePair); ok && (l.datagrams != nil || l.endpoint.config.Type != DGRAM) {
-		l.express = qp
-		qp.SetTaker((*taker)(l))
+func (c *conn) goExpress() {
+	if qp, ok := driver.Unwrap(c.qp).(driver.ExpressQueuePair); ok && (c.datagrams != nil || c.endpoint.config.Type != DGRAM) {
+		c.express = qp
+		qp.SetTaker((*taker)(c))
 	}
 }
 
 // isStreaming reports whether a send is to wait for others, until the next poll.
-func (l *link) isStreaming() bool {
-	return l.busy > 0 || l.injectedAt == l.domain.polls || l.frame.burstEnd != 0 && l.resumesBurst()
+func (c *conn) isStreaming() bool {
+	return c.busy > 0 || c.injectedAt == c.domain.polls || c.frame.burstEnd != 0 && c.resumesBurst()
 }
 
 // resumesBurst reports whether a full frame has only just left. It is still on its way
 // then, although a device without acknowledgements has completed it.
-func (l *link) resumesBurst() bool {
-	resumes := clock.Now() < l.frame.burstEnd
-	if l.frame.burstEnd = 0; resumes {
-		l.injectedAt = l.domain.polls
+func (c *conn) resumesBurst() bool {
+	resumes := clock.Now() < c.frame.burstEnd
+	if c.frame.burstEnd = 0; resumes {
+		c.injectedAt = c.domain.polls
 	}
 	return resumes
 }
 
 // inject sends a message in a frame of its own, if it can. If that is Posted, the caller adds its framedSend.
-func (l *link) inject(op *Operation, silent bool) driver.Injection {
-	d, f, length := l.domain, &l.flow, len(op.Buffer)
+func (c *conn) inject(op *Operation, silent bool) driver.Injection {
+	d, f, length := c.domain, &c.flow, len(op.Buffer)
 	cost := uint32(length + extended.Overhead)
-	if l.express == nil || length > maxExpress || op.More != nil || op.Flags&WithData != 0 ||
-		l.frame.slot != nil || f.credits() <= 1 || f.room() < cost || !l.hasRoom(1) || l.rail.reserve() != nil {
+	if c.express == nil || length > maxExpress || op.More != nil || op.Flags&WithData != 0 ||
+		c.frame.slot != nil || f.credits() <= 1 || f.room() < cost || !c.hasRoom(1) || c.device.reserve() != nil {
 		return driver.Declined
 	}
 	h := f.local
@@ -55,38 +55,38 @@ func (l *link) inject(op *Operation, silent bool) driver.Injection {
 	start := extended.HeaderSize + extended.PutSimple(d.injected[extended.HeaderSize:], opTraits[op.Op].space, op.Tag, length)
 	copy(d.injected[start:], op.Buffer)
 	send := &d.injection
-	quiet := silent && l.mayBeQuiet(l.endpoint.sends+1) && l.quiet < min(maxQuietInjections, l.rail.sendDepth/2)
-	send.ID, send.Flags, send.Buffer = l.nextID(), driver.Inline, d.injected[:start+length]
+	quiet := silent && c.mayBeQuiet(c.endpoint.sends+1) && c.quiet < min(maxQuietInjections, c.device.sendDepth/2)
+	send.ID, send.Flags, send.Buffer = c.nextID(), driver.Inline, d.injected[:start+length]
 	if quiet {
 		send.Flags |= driver.Unsignaled
 	}
-	outcome := l.express.Inject(send)
+	outcome := c.express.Inject(send)
 	if outcome != driver.Declined {
-		f.sent, f.spent, f.told, l.injectedAt = f.sent+1, f.spent+cost, h, d.polls
+		f.sent, f.spent, f.told, c.injectedAt = f.sent+1, f.spent+cost, h, d.polls
 	}
 	if outcome == driver.Posted {
-		l.posted(&request{sends: 1, quiet: quiet})
+		c.posted(&request{sends: 1, quiet: quiet})
 	}
 	return outcome
 }
 
 // postExpress is inject for a send of Post, and reports whether it took that.
-func (l *link) postExpress(op *Operation) bool {
-	switch l.inject(op, op.Flags&Silent != 0 && op.Counter == nil) {
+func (c *conn) postExpress(op *Operation) bool {
+	switch c.inject(op, op.Flags&Silent != 0 && op.Counter == nil) {
 	case driver.Declined:
 		return false
 	case driver.Posted:
-		l.endpoint.countIn(op.Flags)
-		l.frame.sends.Next().describe(op, len(op.Buffer))
+		c.endpoint.countIn(op.Flags)
+		c.frame.sends.Next().describe(op, len(op.Buffer))
 	case driver.Finished:
-		l.finishSend(op)
+		c.finishSend(op)
 	}
 	return true
 }
 
 // beginExpress is inject for a send that a call waits for, and reports whether it took o.
 func (e *Endpoint) beginExpress(op *Operation, o *operation) bool {
-	l := e.clearLink(op.Peer)
+	l := e.clearConn(op.Peer)
 	if l == nil || l.isStreaming() {
 		return false
 	}
@@ -95,7 +95,7 @@ func (e *Endpoint) beginExpress(op *Operation, o *operation) bool {
 		return false
 	case driver.Posted:
 		o.release()
-		o.link, o.started, l.frame.sends.Next().op = l, true, o
+		o.conn, o.started, l.frame.sends.Next().op = l, true, o
 	case driver.Finished:
 		o.drop(nil)
 	}
@@ -103,24 +103,24 @@ func (e *Endpoint) beginExpress(op *Operation, o *operation) bool {
 }
 
 // injectDatagram is inject on UD, for the peer that was last sent to.
-func (l *link) injectDatagram(op *Operation) bool {
-	g, send := l.datagrams, &l.domain.injection
-	if l.express == nil || op.Peer != g.to || g.to == (Addr{}) || l.peer.waiting.Len() > 0 || l.busy > 0 || l.err != nil {
+func (c *conn) injectDatagram(op *Operation) bool {
+	g, send := c.datagrams, &c.domain.injection
+	if c.express == nil || op.Peer != g.to || g.to == (Addr{}) || c.peer.waiting.Len() > 0 || c.busy > 0 || c.err != nil {
 		return false
 	}
 	send.Flags, send.Buffer, send.To, send.DestQP, send.QKey = driver.Inline, op.Buffer, g.expressHandle, g.toQP, datagramKey
 	if op.Flags&WithData != 0 {
 		send.Flags, send.Immediate = driver.Inline|driver.WithImmediate, op.Data
 	}
-	outcome := l.express.Inject(send)
+	outcome := c.express.Inject(send)
 	if send.Buffer, send.To = nil, nil; outcome == driver.Declined {
 		return false
 	}
-	l.finishSend(op)
+	c.finishSend(op)
 	return true
 }
 
-func (l *link) finishSend(op *Operation) {
+func (l *conn) finishSend(op *Operation) {
 	if op.Counter != nil {
 		op.Counter.count(nil)
 	}
@@ -130,18 +130,18 @@ func (l *link) finishSend(op *Operation) {
 	}
 }
 
-// A taker is a link as the device sees it. What needs a call of the device, or
+// A taker is a conn as the device sees it. What needs a call of the device, or
 // is wrong, it leaves to come the usual way.
-type taker link
+type taker conn
 
 func (t *taker) Take(send []byte) bool {
-	l, f := (*link)(t), &t.flow
+	l, f := (*conn)(t), &t.flow
 	var h extended.Header
 	frame, err := h.Parse(send)
 	if err != nil || h.More || h.Starved || len(send) > extended.NarrowSlot || !l.open || l.err != nil || f.pieces != nil {
 		return false
 	}
-	if p := l.peer; p.landing.Len() > 0 || len(p.links) > 1 { // an earlier message may be in another link's completions
+	if p := l.peer; p.inOrder.Len() > 0 || len(p.conns) > 1 { // an earlier message may be in another conn's completions
 		return false
 	}
 	space, tag, start, end := extended.Simple(frame)
@@ -159,12 +159,12 @@ func (t *taker) Take(send []byte) bool {
 }
 
 // isHeldUp reports whether something may be waiting for the peer's credits or room.
-func (l *link) isHeldUp() bool {
-	return l.peer.waiting.Len() > 0 || l.frame.slot != nil || len(l.answers.replies) > 0
+func (c *conn) isHeldUp() bool {
+	return c.peer.waiting.Len() > 0 || c.frame.slot != nil || len(c.answers.replies) > 0
 }
 
 func (t *taker) TakeDatagram(message []byte, from driver.Origin) bool {
-	l, g := (*link)(t), t.datagrams
+	l, g := (*conn)(t), t.datagrams
 	if from.Addr != g.fromPath.Remote || from.QueuePair != g.fromQP || l.err != nil {
 		return false
 	}

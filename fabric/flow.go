@@ -9,16 +9,16 @@ import (
 )
 
 const (
-	// maxWindow is the most slots of a link.
+	// maxWindow is the most slots of a conn.
 	maxWindow    = 64
 	maxAllowance = maxWindow * extended.MaxCost
-	// A link keeps its few narrow slots until they have been in the way this often.
+	// A conn keeps its few narrow slots until they have been in the way this often.
 	pressureToWiden = 16
 )
 
 // A flow is the flow control of an extended connection. Each send takes a credit,
 // which stands for a slot at the peer and comes back whatever the peer's program
-// does. Each message also takes room, which comes back as the inbox allows.
+// does. Each message also takes room, which comes back as the matcher allows.
 //
 // Every header carries this end's totals, and one is sent bare when no other will
 // carry them. Only that may take the last credit, and it then gives the peer some,
@@ -51,51 +51,51 @@ func (f *flow) close() {
 
 // extend starts the extended protocol. A dialer has credits unasked, since its
 // listener posts slots before it accepts, and gives credits with its first header.
-func (l *link) extend(dialed bool) {
-	f := &l.flow
-	if l.protocol = Extended; dialed {
+func (c *conn) extend(dialed bool) {
+	f := &c.flow
+	if c.protocol = Extended; dialed {
 		f.peer.Credits = extended.FirstCredits
 	} else {
 		f.told.Credits = extended.FirstCredits
 	}
-	if err := l.addSlots(extended.FirstCredits, extended.NarrowSlot); err != nil {
-		l.abort(err)
+	if err := c.addSlots(extended.FirstCredits, extended.NarrowSlot); err != nil {
+		c.abort(err)
 	}
-	l.goExpress()
+	c.goExpress()
 }
 
-func (l *link) addSlots(count, size int) error {
-	slab, slots, err := allocSlots(l.rail.pd, count, size)
+func (c *conn) addSlots(count, size int) error {
+	slab, slots, err := allocSlots(c.device.pd, count, size)
 	if err != nil {
 		return err
 	}
-	f := &l.flow
+	f := &c.flow
 	f.slabs, f.window = append(f.slabs, slab), f.window+count
 	for _, slot := range slots {
-		l.postSlot(slot)
+		c.postSlot(slot)
 	}
 	return nil
 }
 
-func (l *link) postSlot(slot []byte) {
-	if l.err == nil && l.postPlace(place{buffer: slot}, nil) {
-		l.flow.local.Credits++
+func (c *conn) postSlot(slot []byte) {
+	if c.err == nil && c.postRecv(postedRecv{buffer: slot}, nil) {
+		c.flow.local.Credits++
 	}
 }
 
 // free gives a slot back. While the peer has others, that waits for the next
 // poll, so that it does not delay a reply.
-func (l *link) free(slot []byte) {
-	f := &l.flow
+func (c *conn) free(slot []byte) {
+	f := &c.flow
 	if f.freed = append(f.freed, slot); len(f.freed) > 1 {
-		l.repost()
+		c.repost()
 	} else {
-		l.hold()
+		c.hold()
 	}
 }
 
-func (l *link) repost() {
-	for f := &l.flow; len(f.freed) > 0; {
+func (c *conn) repost() {
+	for f := &c.flow; len(f.freed) > 0; {
 		slot := takeLast(&f.freed)
 		if len(f.wide) > 0 && len(slot) == extended.NarrowSlot {
 			if slot = takeLast(&f.wide); len(f.wide) == 0 {
@@ -103,42 +103,42 @@ func (l *link) repost() {
 				f.slabs, f.local.Wide = slices.Delete(f.slabs, 0, 1), true
 			}
 		}
-		l.postSlot(slot)
+		c.postSlot(slot)
 	}
 }
 
 // relieve notes that the slots were too narrow or too few for the peer.
 // Without more memory it is only slower.
-func (l *link) relieve(tooFew bool) {
-	f := &l.flow
-	if f.pressure++; f.pressure < pressureToWiden || l.err != nil || l.debt > 0 {
+func (c *conn) relieve(tooFew bool) {
+	f := &c.flow
+	if f.pressure++; f.pressure < pressureToWiden || c.err != nil || c.withheld > 0 {
 		return
 	}
 	if !f.local.Wide && len(f.wide) == 0 {
-		if slab, slots, err := allocSlots(l.rail.pd, f.window, slotSize); err == nil {
+		if slab, slots, err := allocSlots(c.device.pd, f.window, slotSize); err == nil {
 			f.slabs, f.wide = append(f.slabs, slab), slots
 		}
-	} else if more := min(f.window, maxWindow-f.window); tooFew && f.local.Wide && more > 0 && l.addSlots(more, slotSize) == nil {
+	} else if more := min(f.window, maxWindow-f.window); tooFew && f.local.Wide && more > 0 && c.addSlots(more, slotSize) == nil {
 		f.local.Room += uint32(more * extended.MaxCost)
 	}
 }
 
 // postWithHeader posts a send that starts with room for the header, or ends the connection.
-func (l *link) postWithHeader(r request, buffer []byte, more bool) bool {
-	f := &l.flow
+func (c *conn) postWithHeader(r request, buffer []byte, more bool) bool {
+	f := &c.flow
 	h := f.local
 	h.More, h.Starved = more, len(buffer) > extended.HeaderSize && f.starves(0)
 	h.Put(buffer)
 	r.replies = r.replies || f.owesGoodbye()
 	send, slot := verbs.SendRequest{Buffer: buffer}, r.slot
-	if len(buffer) <= l.rail.maxInline {
+	if len(buffer) <= c.device.maxInline {
 		send.Flags, r.slot = verbs.Inline, nil
 	} else {
-		slot, r.quiet = nil, false // or an idle link would keep the slot
+		slot, r.quiet = nil, false // or an idle conn would keep the slot
 	}
-	err := l.post(r, &send)
-	if l.rail.pool.putSlot(slot); err != nil {
-		l.abort(err)
+	err := c.post(r, &send)
+	if c.device.pool.putSlot(slot); err != nil {
+		c.abort(err)
 		return false
 	}
 	f.sent, f.told = f.sent+1, h
@@ -154,16 +154,16 @@ func (f *flow) owesReport() bool {
 }
 
 // report sends a bare header, if the peer needs one.
-func (l *link) report() {
-	f := &l.flow
-	if l.protocol == Extended && f.owesReport() && l.hasRoom(1) && (f.credits() > 1 || f.credits() == 1 && f.local.Credits != f.told.Credits) {
-		l.sendCopy(nil)
+func (c *conn) report() {
+	f := &c.flow
+	if c.protocol == Extended && f.owesReport() && c.hasRoom(1) && (f.credits() > 1 || f.credits() == 1 && f.local.Credits != f.told.Credits) {
+		c.sendCopy(nil)
 	}
 }
 
 // takeHeader acts on what a header says of the peer's side.
-func (l *link) takeHeader(h *extended.Header) error {
-	f := &l.flow
+func (c *conn) takeHeader(h *extended.Header) error {
+	f := &c.flow
 	switch {
 	case int32(h.Credits-f.peer.Credits) < 0 || int32(h.Room-f.peer.Room) < 0 || f.peer.Wide && !h.Wide:
 		return errors.New("it took credits back")
@@ -171,7 +171,7 @@ func (l *link) takeHeader(h *extended.Header) error {
 		return errors.New("it sent a message for which it had no credit")
 	}
 	if f.peer, f.received = *h, f.received+1; h.Starved {
-		l.relieve(true)
+		c.relieve(true)
 	}
 	return nil
 }

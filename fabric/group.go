@@ -136,7 +136,7 @@ func (g *Group) exchange(ctx context.Context, out, in *transfer) error {
 
 // differs reports whether a receive has got the message of a call unlike this member's.
 func (g *Group) differs(receive *operation) bool {
-	return receive != nil && receive.done && receive.link != nil &&
+	return receive != nil && receive.done && receive.conn != nil &&
 		(receive.data != g.digest || receive.err == nil && receive.n != receive.length)
 }
 

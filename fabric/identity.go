@@ -58,13 +58,13 @@ func addrPortOf(url string) netip.AddrPort {
 	return netip.AddrPortFrom(ip.WithZone(""), u.Port)
 }
 
-func (r *rail) listen(port uint16, datagram bool) (*verbs.Listener, error) {
+func (r *domainDevice) listen(port uint16, datagram bool) (*verbs.Listener, error) {
 	at := netip.AddrPortFrom(r.everyIP(), port)
-	return r.device.Listen(address.Format(r.limits.Kind, at), verbs.ListenConfig{Datagram: datagram})
+	return r.verbs.Listen(address.Format(r.limits.Kind, at), verbs.ListenConfig{Datagram: datagram})
 }
 
 // everyIP returns the device's address, or a wildcard if it has several.
-func (r *rail) everyIP() netip.Addr {
+func (r *domainDevice) everyIP() netip.Addr {
 	switch addrs := r.limits.Addrs; {
 	case len(addrs) == 1:
 		return addrs[0]
@@ -74,12 +74,12 @@ func (r *rail) everyIP() netip.Addr {
 	return netip.IPv4Unspecified()
 }
 
-func (r *rail) publicIP() netip.Addr {
+func (r *domainDevice) publicIP() netip.Addr {
 	return r.limits.Addrs[max(0, slices.IndexFunc(r.limits.Addrs, netip.Addr.IsGlobalUnicast))]
 }
 
-// zoned gives a link-local address the zone of the device's own.
-func (r *rail) zoned(ip netip.Addr) netip.Addr {
+// zoned gives a conn-local address the zone of the device's own.
+func (r *domainDevice) zoned(ip netip.Addr) netip.Addr {
 	if own := slices.IndexFunc(r.limits.Addrs, netip.Addr.IsLinkLocalUnicast); own >= 0 && ip.IsLinkLocalUnicast() {
 		return ip.WithZone(r.limits.Addrs[own].Zone())
 	}

@@ -5,9 +5,9 @@ import (
 	"github.com/weft-rdma/weft/internal/wire/extended"
 )
 
-// A lane is the short way through an inbox, for as long as simple receives are
+// A lane is the short way through a matcher, for as long as simple receives are
 // posted before their messages and in the same order. They are then a plain
-// queue, and never become operations. Anything else first merges them into the inbox.
+// queue, and never become operations. Anything else first merges them into the matcher.
 type lane struct {
 	receives ring.Queue[laneReceive]
 	listed   bool // in Domain.lanes
@@ -25,7 +25,7 @@ func (op *Operation) suitsLane() bool {
 
 // enterLane takes a posted receive that suits the lane, if that is open.
 func (e *Endpoint) enterLane(op *Operation) bool {
-	x := e.inbox
+	x := e.matcher
 	if x.posted.count > 0 || x.waiting.all.Len() > 0 || e.sole != nil && (e.sole.out.protocol == Plain || e.sole.out.err != nil) {
 		return false
 	}
@@ -49,7 +49,7 @@ func (n *lane) head(space extended.Space, tag uint64, from Addr, length int) *la
 }
 
 // pass completes the head of the lane with a message.
-func (x *inbox) pass(r *laneReceive, at *Endpoint, from Addr, message []byte) *Completion {
+func (x *matcher) pass(r *laneReceive, at *Endpoint, from Addr, message []byte) *Completion {
 	c, buffer := x.owner.config.Queue.next(), r.buffer
 	c.ID, c.Op, c.Len, c.Tag = r.id, receiveOpOf(extended.Space(r.space)), len(message), r.tag
 	c.Endpoint, c.Peer, r.buffer = at, from, nil
@@ -60,12 +60,12 @@ func (x *inbox) pass(r *laneReceive, at *Endpoint, from Addr, message []byte) *C
 }
 
 // passLane gives the lane the simple messages that a frame starts with. It returns the rest, and how many it took.
-func (l *link) passLane(records []byte) (rest []byte, count int) {
-	if !l.open || l.peer.landing.Len() > 0 || l.cut != nil {
+func (c *conn) passLane(records []byte) (rest []byte, count int) {
+	if !c.open || c.peer.inOrder.Len() > 0 || c.cut != nil {
 		return records, 0
 	}
-	e, f, from := l.endpoint, &l.flow, l.peer.addr
-	for x := e.inbox; ; count++ {
+	e, f, from := c.endpoint, &c.flow, c.peer.addr
+	for x := e.matcher; ; count++ {
 		space, tag, start, end := extended.Simple(records)
 		cost := end - start + extended.Overhead
 		if start == 0 || !f.admits(cost) {
@@ -90,7 +90,7 @@ func receiveOpOf(space extended.Space) Op {
 }
 
 // mergeLane makes operations of the receives in the lane.
-func (x *inbox) mergeLane() {
+func (x *matcher) mergeLane() {
 	if !x.lane.listed {
 		return
 	}

@@ -11,11 +11,11 @@ import (
 // has it holds a reference, and it completes when the last is dropped.
 type operation struct {
 	state
-	parts   []part
-	copied  []byte // an injected message, the inputs of an atomic, or the offer that a receive met
-	inLive  list.Node[*operation]
-	inInbox list.Node[*operation]
-	changed worker.Signal
+	parts     []part
+	copied    []byte // an injected message, the inputs of an atomic, or the offer that a receive met
+	inLive    list.Node[*operation]
+	inMatcher list.Node[*operation]
+	changed   worker.Signal
 }
 
 // state is what an operation does not keep from one use to the next.
@@ -26,7 +26,7 @@ type state struct {
 	serial uint64 // orders posted receives
 
 	owner   *Endpoint
-	link    *link // once it has started, or met a message
+	conn    *conn // once it has started, or met a message
 	counter *Counter
 	parent  *operation // the multi-receive that it is a part of
 	remote  Remote
@@ -99,7 +99,7 @@ func (e *Endpoint) post(op *Operation, claimed *message) error {
 		return errQueueClosed
 	case t.receives && e.recvs >= e.config.RecvDepth, !t.receives && e.sends >= e.config.SendDepth:
 		return ErrQueueFull
-	case t.receives && claimed == nil && op.suitsLane() && !e.roster.hasLost(op.Peer) && e.enterLane(op):
+	case t.receives && claimed == nil && op.suitsLane() && !e.peers.hasLost(op.Peer) && e.enterLane(op):
 		return nil
 	case t.sends && length <= extended.MaxEager && op.Flags&(Delivered|Fence) == 0 && e.sendShort(op, length):
 		return nil
@@ -117,21 +117,21 @@ func (e *Endpoint) sendShort(op *Operation, length int) bool {
 	if e.config.Type == DGRAM {
 		return e.sole != nil && op.More == nil && e.sole.out.injectDatagram(op)
 	}
-	l := e.clearLink(op.Peer)
+	l := e.clearConn(op.Peer)
 	return l != nil && (!l.isStreaming() && l.postExpress(op) || l.pack(op, length))
 }
 
 // blank returns an operation with one reference, which the caller hands on.
 func (e *Endpoint) blank() *operation {
 	o := e.domain.operations.take()
-	o.owner, o.refs, o.inLive.Value, o.inInbox.Value = e, 1, o, o
+	o.owner, o.refs, o.inLive.Value, o.inMatcher.Value = e, 1, o, o
 	e.live.Push(&o.inLive)
 	return o
 }
 
 func (e *Endpoint) newOperation(op *Operation, length int) *operation {
 	if opTraits[op.Op].receives {
-		e.inbox.mergeLane()
+		e.matcher.mergeLane()
 	}
 	o := e.blank()
 	o.id, o.op, o.flags, o.data, o.counter, o.length = op.ID, op.Op, op.Flags, op.Data, op.Counter, length
@@ -166,7 +166,7 @@ func (op *Operation) gather(b []byte) []byte {
 func (e *Endpoint) submit(o *operation, claimed *message) {
 	switch {
 	case claimed != nil:
-		e.inbox.hand(claimed, o)
+		e.matcher.hand(claimed, o)
 	case o.receives():
 		e.receive(o)
 	case e.sole != nil:
@@ -174,7 +174,7 @@ func (e *Endpoint) submit(o *operation, claimed *message) {
 	case e.config.Type == DGRAM:
 		e.emulateDatagram(o)
 	default:
-		e.roster.enqueue(o)
+		e.peers.enqueue(o)
 	}
 }
 
@@ -239,8 +239,8 @@ func (e *Endpoint) countOut(flags Flags) {
 // describe fills c, which is zero.
 func (o *operation) describe(c *Completion) {
 	c.ID, c.Op, c.Err, c.Peer, c.Len = o.id, o.op, o.err, o.peer, o.n
-	if o.link != nil {
-		c.Endpoint = o.link.endpoint
+	if o.conn != nil {
+		c.Endpoint = o.conn.endpoint
 	} else if o.owner.config.Type != receiveOnly {
 		c.Endpoint = o.owner
 	}
@@ -265,7 +265,7 @@ func (o *operation) recycle() {
 func (e *Endpoint) Cancel(id uint64) bool {
 	e.domain.loop.Lock()
 	defer e.domain.loop.Unlock()
-	e.inbox.mergeLane()
+	e.matcher.mergeLane()
 	for n := e.live.Front(); n != nil; n = n.Next() {
 		if o := n.Value; o.id == id && !o.blocking && !o.hidden && o.withdraw(ErrCanceled) {
 			return true
@@ -278,8 +278,8 @@ func (e *Endpoint) Cancel(id uint64) bool {
 func (o *operation) withdraw(cause error) bool {
 	e := o.owner
 	switch {
-	case o.inInbox.List() != nil:
-		e.inbox.unpost(o)
+	case o.inMatcher.List() != nil:
+		e.matcher.unpost(o)
 		o.drop(cause)
 	case o.owner == nil || o.receives() || o.started:
 		return false
@@ -296,15 +296,15 @@ func (o *operation) withdraw(cause error) bool {
 // cancelAll ends operations that could not be withdrawn. Those that have started take their connections with them.
 func cancelAll(operations []*operation, cause error) {
 	// An operation may end, and be used again, while another is cancelled.
-	causes := map[*link]error{}
+	causes := map[*conn]error{}
 	for _, o := range operations {
 		if o.started {
 			// The cause is only named, since the other operations did not time out.
-			causes[o.link] = driver.Errorf(ErrClosed, "the connection ended when a %v under way was cancelled: %s", o.op, cause.Error())
+			causes[o.conn] = driver.Errorf(ErrClosed, "the connection ended when a %v under way was cancelled: %s", o.op, cause.Error())
 		}
 	}
 	for l, cause := range causes {
 		l.abort(cause)
-		l.recall(cause)
+		l.closeNow(cause)
 	}
 }

@@ -43,12 +43,12 @@ func (s *spares[T]) put(item *T) {
 type pool struct {
 	pd           *verbs.Domain
 	hider        driver.HidingDomain // pd, from the first lease on, if it is an adapter's
-	narrow, wide shelf               // for what is sent
-	leases       []*verbs.Region     // empty regions, to register a buffer for one operation
+	narrow, wide freeList            // for what is sent
+	tempRegions  []*verbs.Region     // empty regions, to register a buffer for one operation
 }
 
-// A shelf has slots of one size.
-type shelf struct {
+// A freeList has slots of one size.
+type freeList struct {
 	slabs []*verbs.Region
 	slots [][]byte
 }
@@ -63,7 +63,7 @@ func allocSlots(pd *verbs.Domain, count, size int) (*verbs.Region, [][]byte, err
 	return slab, slices.AppendSeq(make([][]byte, 0, count), slices.Chunk(memory, size)), nil
 }
 
-func (p *pool) shelfFor(size int) (*shelf, int) {
+func (p *pool) shelfFor(size int) (*freeList, int) {
 	if size <= extended.NarrowSlot {
 		return &p.narrow, extended.NarrowSlot
 	}
@@ -93,46 +93,46 @@ func (p *pool) putSlot(slot []byte) {
 	}
 }
 
-func (s *shelf) close() {
+func (s *freeList) close() {
 	for _, slab := range s.slabs {
 		slab.Close()
 	}
-	*s = shelf{}
+	*s = freeList{}
 }
 
-func (p *pool) lease(buffer []byte, access Access) (*verbs.Region, error) {
-	if len(p.leases) == 0 {
+func (p *pool) tempRegion(buffer []byte, access Access) (*verbs.Region, error) {
+	if len(p.tempRegions) == 0 {
 		p.hider, _ = driver.Unwrap(p.pd).(driver.HidingDomain)
 		return p.pd.Register(buffer, access)
 	}
-	lease := takeLast(&p.leases)
-	if err := lease.Reset(buffer, access); err != nil {
-		lease.Close()
+	tempRegion := takeLast(&p.tempRegions)
+	if err := tempRegion.Reset(buffer, access); err != nil {
+		tempRegion.Close()
 		return nil, err
 	}
-	return lease, nil
+	return tempRegion, nil
 }
 
 // hide keeps an adapter from tying later requests to lease, which may be nil: it may end before they do.
-func (p *pool) hide(lease *verbs.Region) {
-	if p.hider != nil && lease != nil {
-		p.hider.Hide(driver.Unwrap(lease).(driver.Region))
+func (p *pool) hide(tempRegion *verbs.Region) {
+	if p.hider != nil && tempRegion != nil {
+		p.hider.Hide(driver.Unwrap(tempRegion).(driver.Region))
 	}
 }
 
-func (p *pool) endLease(lease *verbs.Region) {
-	if len(p.leases) < maxSpare && lease.Reset(nil, 0) == nil {
-		p.leases = append(p.leases, lease)
+func (p *pool) endLease(tempRegion *verbs.Region) {
+	if len(p.tempRegions) < maxSpare && tempRegion.Reset(nil, 0) == nil {
+		p.tempRegions = append(p.tempRegions, tempRegion)
 	} else {
-		lease.Close()
+		tempRegion.Close()
 	}
 }
 
 func (p *pool) close() {
 	p.narrow.close()
 	p.wide.close()
-	for _, lease := range p.leases {
-		lease.Close()
+	for _, tempRegion := range p.tempRegions {
+		tempRegion.Close()
 	}
-	p.leases = nil
+	p.tempRegions = nil
 }

@@ -22,7 +22,7 @@ func (g *engine) Progress(now clock.Time) bool {
 	if d.polls++; len(d.holding) > 0 {
 		g.Flush(now)
 	}
-	if d.shortcut == nil || d.shortcut.links == 0 {
+	if d.shortcut == nil || d.shortcut.conns == 0 {
 		return d.pollAt(d.main, now)
 	}
 	worked := d.pollAt(d.shortcut, now)
@@ -37,9 +37,9 @@ func (g *engine) Progress(now clock.Time) bool {
 // again in between. A message that has to wait for one costs twice as much.
 const sipsAfterBurst = 4
 
-func (d *Domain) poll(r *rail) bool { return d.pollAt(r, clock.Now()) }
+func (d *Domain) poll(r *domainDevice) bool { return d.pollAt(r, clock.Now()) }
 
-func (d *Domain) pollAt(r *rail, now clock.Time) bool {
+func (d *Domain) pollAt(r *domainDevice, now clock.Time) bool {
 	r.now, d.took = now, false
 	batch := d.batch[:]
 	if r.sips > 0 {
@@ -66,19 +66,19 @@ func (d *Domain) pollAt(r *rail, now clock.Time) bool {
 }
 
 // lose ends all that a device had, once it is closed.
-func (d *Domain) lose(r *rail, cause error) {
+func (d *Domain) lose(r *domainDevice, cause error) {
 	r.cq.Lose()
-	for _, l := range d.links {
-		if l.rail == r {
+	for _, l := range d.conns {
+		if l.device == r {
 			l.abandon(cause)
 		}
 	}
 	for e := range d.endpoints {
-		if r == d.main && e.sole == nil { // its receives end with no link
-			e.inbox.eachPosted(func(o *operation) { o.withdraw(cause) })
+		if r == d.main && e.sole == nil { // its receives end with no conn
+			e.matcher.eachPosted(func(o *operation) { o.withdraw(cause) })
 		}
 	}
-	if len(d.rails) == 1 {
+	if len(d.devices) == 1 {
 		d.endWaits()
 	}
 }
@@ -86,8 +86,8 @@ func (d *Domain) lose(r *rail, cause error) {
 // endWaits closes the queues and counters of a domain that can do no more, after their last completions.
 func (d *Domain) endWaits() {
 	for e := range d.endpoints {
-		if e.roster != nil {
-			e.roster.shut()
+		if e.peers != nil {
+			e.peers.shut()
 		}
 		e.own.shut()
 	}
@@ -96,7 +96,7 @@ func (d *Domain) endWaits() {
 	}
 }
 
-// The ID of a request is its link's serial and then isRecv, or its number in the send queue.
+// The ID of a request is its conn's serial and then isRecv, or its number in the send queue.
 const (
 	serialShift = 32
 	isRecv      = 1 << 31
@@ -105,7 +105,7 @@ const (
 func (d *Domain) dispatch(c *verbs.Completion) {
 	serial := uint32(c.ID >> serialShift)
 	if d.recent == nil || d.recent.serial != serial {
-		d.recent = d.links[serial]
+		d.recent = d.conns[serial]
 	}
 	l := d.recent
 	if l == nil || l.abandoned {
@@ -126,13 +126,13 @@ func (g *engine) Arm() bool {
 	// The poll catches what came before the arming, but tells the device that
 	// someone polls. Arming again takes that back.
 	g.Flush(0)
-	return !slices.ContainsFunc(g.rails, (*Domain)(g).poll) && g.arm()
+	return !slices.ContainsFunc(g.devices, (*Domain)(g).poll) && g.arm()
 }
 
 // arm fails for a closed device, until Progress has found that out.
 func (g *engine) arm() bool {
 	armed := true
-	for _, r := range g.rails {
+	for _, r := range g.devices {
 		armed = r.cq.Watch() && armed
 	}
 	return armed
@@ -142,7 +142,7 @@ func (g *engine) Sleep(until clock.Time, _ bool) {
 	g.alarm.SleepOnEither(until, g.main.notified(), g.shortcut.notified())
 }
 
-func (r *rail) notified() <-chan struct{} {
+func (r *domainDevice) notified() <-chan struct{} {
 	if r == nil {
 		return nil
 	}
@@ -152,9 +152,9 @@ func (r *rail) notified() <-chan struct{} {
 func (g *engine) Wake() { g.alarm.Wake() }
 
 // hold puts work off until the next poll.
-func (l *link) hold() {
-	if !l.held {
-		l.held, l.domain.holding = true, append(l.domain.holding, l)
+func (c *conn) hold() {
+	if !c.held {
+		c.held, c.domain.holding = true, append(c.domain.holding, c)
 	}
 }
 

@@ -20,31 +20,31 @@ const (
 )
 
 // greet sends the dialer's greeting, and waits under the lock for the answer.
-func (e *Endpoint) greet(l *link) error {
+func (e *Endpoint) greet(c *conn) error {
 	e.greeting = true
-	l.sendGreeting(e.config.Data, false)
+	c.sendGreeting(e.config.Data, false)
 	if err := e.awaitGreeting(context.Background(), e.config.timeout()); err != nil {
-		return fmt.Errorf("connect to %s: %w", l.conn.RemoteURL(), err)
+		return fmt.Errorf("connect to %s: %w", c.cm.RemoteURL(), err)
 	}
 	return nil
 }
 
-func (l *link) sendGreeting(data []byte, rejects bool) {
-	l.reply(&extended.Record{Kind: extended.Greeting, HasData: rejects}, data)
-	l.advance()
+func (c *conn) sendGreeting(data []byte, rejects bool) {
+	c.reply(&extended.Record{Kind: extended.Greeting, HasData: rejects}, data)
+	c.advance()
 }
 
 func (e *Endpoint) awaitGreeting(ctx context.Context, limit time.Duration) error {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	l := e.sole.out
-	switch err := e.domain.watch(ctx, &e.changed, false, func() bool { return !e.greeting || l.err != nil }); {
+	c := e.sole.out
+	switch err := e.domain.watch(ctx, &e.changed, false, func() bool { return !e.greeting || c.err != nil }); {
 	case !e.greeting:
 		return e.dialErr
 	case err != nil:
 		return driver.Errorf(ErrUnreachable, "the peer neither accepted nor rejected within %v", limit)
 	}
-	return l.err
+	return c.err
 }
 
 func (e *Endpoint) takeGreeting(data []byte, rejects bool) error {
@@ -63,8 +63,8 @@ func (e *Endpoint) takeGreeting(data []byte, rejects bool) error {
 	return nil
 }
 
-// hearOut gets the long data of a request, which it then offers.
-func (l *Listener) hearOut(r *Request) {
+// readLongData gets the long data of a request, which it then offers.
+func (l *Listener) readLongData(r *Request) {
 	holder, err := l.domain.NewEndpoint(Config{Timeout: l.config.Timeout})
 	if err != nil {
 		_ = r.inner.Reject(nil) // the dialer learns no more either way
@@ -87,23 +87,23 @@ func (l *Listener) hearOut(r *Request) {
 
 var errAnswered = driver.Errorf(ErrState, "the request has been answered already")
 
-// acceptLong gives the holder's link to e, under the lock.
+// acceptLong gives the holder's conn to e, under the lock.
 func (r *Request) acceptLong(e *Endpoint) {
-	l, unused := r.holder.sole.out, e.sole.out
-	if l.err != nil {
-		unused.abort(driver.Errorf(ErrDisconnected, "the dialer has given up: %w", l.err))
+	c, unused := r.holder.sole.out, e.sole.out
+	if c.err != nil {
+		unused.abort(driver.Errorf(ErrDisconnected, "the dialer has given up: %w", c.err))
 		return
 	}
-	l.moveTo(e)
+	c.moveTo(e)
 	unused.moveTo(r.holder)
 	e.establish()
-	l.sendGreeting(e.config.Data, false)
+	c.sendGreeting(e.config.Data, false)
 }
 
-func (l *link) moveTo(e *Endpoint) {
-	l.inEndpoint.Remove()
-	e.links.Push(&l.inEndpoint)
-	l.endpoint, l.peer, e.sole.out = e, e.sole, l
+func (c *conn) moveTo(e *Endpoint) {
+	c.inEndpoint.Remove()
+	e.conns.Push(&c.inEndpoint)
+	c.endpoint, c.peer, e.sole.out = e, e.sole, c
 }
 
 func (r *Request) rejectLong(data []byte) error {

@@ -31,9 +31,9 @@ func (e *Endpoint) sayGoodbye() {
 func (f *flow) owesGoodbye() bool { return f.local.Goodbye && !f.told.Goodbye }
 
 // judgeEnd returns what the end of the connection, with this cause, is to the program.
-func (l *link) judgeEnd(cause error) error {
-	switch said := l.flow.peer.Goodbye; {
-	case !l.goodbyes || !l.open:
+func (c *conn) judgeEnd(cause error) error {
+	switch said := c.flow.peer.Goodbye; {
+	case !c.goodbyes || !c.open:
 	case !said && errors.Is(cause, ErrDisconnected):
 		return errNoGoodbye
 	case said && (errors.Is(cause, ErrAborted) || errors.Is(cause, ErrUnreachable)): // something of ours met its close

@@ -23,7 +23,7 @@ const (
 )
 
 // want has p dialed, unless it has a connection or is about to.
-func (r *roster) want(p *peer) {
+func (r *peerTable) want(p *peer) {
 	if p.out == nil && !p.queued && !p.dialing {
 		p.queued = true
 		r.undialed.Push(p)
@@ -31,7 +31,7 @@ func (r *roster) want(p *peer) {
 	}
 }
 
-func (r *roster) startDials() {
+func (r *peerTable) startDials() {
 	for r.dialTurns < maxDials && r.undialed.Len() > 0 && !r.endpoint.closed {
 		p := r.undialed.Pop()
 		if p.queued = false; !p.needsDial() {
@@ -41,7 +41,7 @@ func (r *roster) startDials() {
 		r.dialTurns++
 		r.dials++
 		p.dialing = true
-		d := &dial{roster: r, peer: p, hello: r.hello()}
+		d := &dial{peerTable: r, peer: p, hello: r.hello()}
 		r.endpoint.tasks.running.Go(d.run)
 	}
 }
@@ -50,7 +50,7 @@ func (p *peer) needsDial() bool {
 	return p.out == nil && (p.waiting.Len() > 0 || p.expected || p.missed)
 }
 
-func (r *roster) hello() extended.Hello {
+func (r *peerTable) hello() extended.Hello {
 	e := r.endpoint
 	return extended.Hello{
 		ID: r.id, Dials: r.dials, HasShortcut: r.shortcutPort != 0,
@@ -60,7 +60,7 @@ func (r *roster) hello() extended.Hello {
 
 // A dial gets a peer its connection, in as many tries as that takes.
 type dial struct {
-	*roster
+	*peerTable
 	peer  *peer
 	hello extended.Hello
 }
@@ -103,7 +103,7 @@ func (d *dial) run() {
 	}
 	err = lostPeer(err)
 	p.failWaiting(err)
-	d.mourn(p, err)
+	d.failReceivesFrom(p, err)
 	e.changed.raise()
 }
 
@@ -111,11 +111,11 @@ func (d *dial) run() {
 func (d *dial) try(ctx context.Context) error {
 	domain, at := d.endpoint.domain, d.peer.addr.location()
 	url := address.Format(at.kind, netip.AddrPortFrom(domain.main.zoned(at.ip), at.port))
-	answer, err := d.knock(ctx, domain.main, url, d.hello)
+	answer, err := d.connect(ctx, domain.main, url, d.hello)
 	if answer.Verdict == extended.Redirected && d.hello.HasShortcut {
 		near, hello := domain.shortcut, d.hello
 		hello.For, hello.Dialer = answer.ID, answer.Dialer
-		answer, err = d.knock(ctx, near, address.Format(near.limits.Kind, netip.AddrPortFrom(near.publicIP(), answer.ShortcutPort)), hello)
+		answer, err = d.connect(ctx, near, address.Format(near.limits.Kind, netip.AddrPortFrom(near.publicIP(), answer.ShortcutPort)), hello)
 		if err != nil && answer.Verdict != extended.Crossed { // it may be another user's
 			d.hello.HasShortcut = false
 			return d.try(ctx)
@@ -134,44 +134,44 @@ func (d *dial) try(ctx context.Context) error {
 	return err
 }
 
-// knock makes one connection. It releases the lock while it waits.
-func (d *dial) knock(ctx context.Context, on *rail, url string, hello extended.Hello) (answer extended.Hello, err error) {
+// connect makes one connection. It releases the lock while it waits.
+func (d *dial) connect(ctx context.Context, on *domainDevice, url string, hello extended.Hello) (answer extended.Hello, err error) {
 	e := d.endpoint
 	if e.closed {
 		return answer, errEndpointClosed
 	}
-	l, err := e.newLink(on, verbs.RC, maxWindow)
+	c, err := e.newConn(on, verbs.RC, maxWindow)
 	if err != nil {
 		return answer, err
 	}
 	e.domain.loop.Unlock()
-	conn, err := l.qp.Dial(ctx, url, e.config.connConfig(hello.Bytes(), marker(e.mode())))
+	cm, err := c.qp.Dial(ctx, url, e.config.connConfig(hello.Bytes(), marker(e.mode())))
 	e.domain.loop.Lock()
 
 	padded, _ := verbs.RejectData(err)
 	if err == nil {
-		padded = conn.PeerData()
+		padded = cm.PeerData()
 	}
 	data, chosen := extended.ParseConnData(padded)
 	answer, isHello := extended.ParseHello(data)
 	switch {
 	case err != nil:
 		err = explainRejection(err, e.mode())
-	case l.err != nil:
-		err = l.err
+	case c.err != nil:
+		err = c.err
 	case chosen.Version == 0 || !isHello:
 		err = driver.Errorf(ErrNoListener, "what listens at %s is not an endpoint of weft of type %v", url, e.config.Type)
 	default:
 		err = checkAnswer(chosen, e.mode())
 	}
 	if err != nil {
-		l.recall(err)
+		c.closeNow(err)
 		return answer, err
 	}
 	d.recognize(d.peer.addr, &answer)
-	d.join(d.peer.addr, l, &answer).staleDials = answer.Dials
-	l.conn, l.connected = conn, true
-	l.extend(true)
-	l.advance()
+	d.join(d.peer.addr, c, &answer).staleDials = answer.Dials
+	c.cm, c.connected = cm, true
+	c.extend(true)
+	c.advance()
 	return extended.Hello{}, nil
 }

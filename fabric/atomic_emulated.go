@@ -16,15 +16,15 @@ type atomicPiece struct {
 }
 
 // startEmulatedAtomic asks the peer's weft for the pieces of o from its offset on.
-func (l *link) startEmulatedAtomic(o *operation) (bool, error) {
-	if l.protocol != Extended {
+func (c *conn) startEmulatedAtomic(o *operation) (bool, error) {
+	if c.protocol != Extended {
 		return false, errNeedsExtended("an atomic other than a sum or swap of one 64-bit integer")
 	}
-	f, inputs := &l.frame, arith.Inputs(o.atomic.op)
+	f, inputs := &c.frame, arith.Inputs(o.atomic.op)
 	for o.offset < o.length {
 		size := min(o.length-o.offset, extended.MaxAtomic)
 		body := extended.AtomicHeaderSize + inputs*size
-		if l.answers.atomics.Len() == extended.MaxAtomics || !l.reserve(body) {
+		if c.answers.atomics.Len() == extended.MaxAtomics || !c.reserve(body) {
 			return false, nil
 		}
 		h := extended.AtomicHeader{
@@ -40,14 +40,14 @@ func (l *link) startEmulatedAtomic(o *operation) (bool, error) {
 		if h.Fetches {
 			piece.results = size
 		}
-		l.answers.atomics.Push(piece)
-		o.link, o.started, o.offset, o.refs = l, true, o.offset+size, o.refs+1
+		c.answers.atomics.Push(piece)
+		o.conn, o.started, o.offset, o.refs = c, true, o.offset+size, o.refs+1
 	}
 	return true, nil
 }
 
-func (l *link) takeResult(r *extended.Record, old []byte) error {
-	asked := &l.answers.atomics
+func (c *conn) takeResult(r *extended.Record, old []byte) error {
+	asked := &c.answers.atomics
 	switch {
 	case asked.Len() == 0:
 		return errors.New("it answered an atomic that was not asked for")
@@ -80,7 +80,7 @@ func refusalError(refusal extended.Refusal) error {
 }
 
 // serveAtomic carries out a peer's atomic. A refusal fails only that.
-func (l *link) serveAtomic(body []byte) error {
+func (c *conn) serveAtomic(body []byte) error {
 	var h extended.AtomicHeader
 	inputs, err := h.Parse(body)
 	op, number, size := arith.Op(h.Op), arith.Type(h.Type), int(h.Size)
@@ -92,22 +92,22 @@ func (l *link) serveAtomic(body []byte) error {
 		return err
 	case len(inputs) != arith.Inputs(op)*size || size%number.Size() != 0:
 		return fmt.Errorf("its atomic %q on %d bytes has %d of inputs", op, size, len(inputs))
-	case len(l.answers.replies) > maxReplies:
+	case len(c.answers.replies) > maxReplies:
 		return errDeaf
 	}
 	result := extended.Record{Kind: extended.Result}
-	target, refusal := l.domain.reach(&h, number.Size())
+	target, refusal := c.domain.reach(&h, number.Size())
 	if result.Data, result.HasData = refusal, refusal != 0; result.HasData {
-		l.reply(&result, nil)
+		c.reply(&result, nil)
 		return nil
 	}
-	old := l.domain.results[:size]
+	old := c.domain.results[:size]
 	arith.SwapWire(number, inputs)
 	arith.Apply(op, number, target, inputs, old)
 	if arith.SwapWire(number, old); !h.Fetches {
 		old = nil
 	}
-	l.reply(&result, old)
+	c.reply(&result, old)
 	return nil
 }
 

@@ -17,14 +17,14 @@ type staging struct {
 }
 
 // speakPlain settles on the plain protocol, and fails the receives that it lacks.
-func (l *link) speakPlain() {
-	e := l.endpoint
-	if l.protocol == Plain {
+func (c *conn) speakPlain() {
+	e := c.endpoint
+	if c.protocol == Plain {
 		return
 	}
-	l.protocol, l.staging = Plain, new(staging)
+	c.protocol, c.staging = Plain, new(staging)
 	e.allowed &= plainOps
-	e.inbox.eachPosted(func(o *operation) {
+	e.matcher.eachPosted(func(o *operation) {
 		if !plainOps.has(o.op) {
 			o.withdraw(e.refusal(o.op))
 		}
@@ -32,12 +32,12 @@ func (l *link) speakPlain() {
 }
 
 // supply gives each posted receive a place in the receive queue.
-func (l *link) supply() {
-	x, s := l.endpoint.inbox, l.staging
-	hasRoom := func() bool { return l.err == nil && l.places.Len() < l.endpoint.recvQueueDepth() }
+func (c *conn) supply() {
+	x, s := c.endpoint.matcher, c.staging
+	hasRoom := func() bool { return c.err == nil && c.postedRecvs.Len() < c.endpoint.recvQueueDepth() }
 	n := x.posted.exact.front(key{})
 	for ; n != nil && !n.Value.revocable && s.posted.Len() == 0 && hasRoom(); n = x.posted.exact.front(key{}) {
-		l.postDirect(n.Value)
+		c.postDirect(n.Value)
 	}
 	if n == nil || n.List().Len() <= s.posted.Len() {
 		return
@@ -47,49 +47,49 @@ func (l *link) supply() {
 		first = first.Prev()
 	}
 	for n = first; n != nil && hasRoom(); n = n.Next() {
-		l.postStaged(n.Value.length)
+		c.postStaged(n.Value.length)
 	}
 }
 
-func (l *link) postDirect(o *operation) {
-	l.endpoint.inbox.unpost(o)
-	if o.link = l; len(o.parts) > l.rail.limits.MaxBuffers {
-		o.err = fmt.Errorf("%w: a receive has %d buffers, and the device takes %d", ErrLimit, len(o.parts), l.rail.limits.MaxBuffers)
+func (c *conn) postDirect(o *operation) {
+	c.endpoint.matcher.unpost(o)
+	if o.conn = c; len(o.parts) > c.device.limits.MaxBuffers {
+		o.err = fmt.Errorf("%w: a receive has %d buffers, and the device takes %d", ErrLimit, len(o.parts), c.device.limits.MaxBuffers)
 	} else if o.err = o.register(verbs.LocalWrite); o.err == nil {
-		buffer, more := o.list(&l.domain.buffers)
-		o.started = l.postPlace(place{o, buffer}, more)
-		o.err = l.err
-		clear(l.domain.buffers[:])
+		buffer, more := o.list(&c.domain.buffers)
+		o.started = c.postRecv(postedRecv{o, buffer}, more)
+		o.err = c.err
+		clear(c.domain.buffers[:])
 	}
-	if l.hideLeases(o); !o.started {
-		l.landed(o)
+	if c.hideLeases(o); !o.started {
+		c.complete(o)
 		return
 	}
 	o.refs++
-	l.peer.landing.Push(o)
+	c.peer.inOrder.Push(o)
 }
 
-func (l *link) postStaged(size int) {
-	s := l.staging
+func (c *conn) postStaged(size int) {
+	s := c.staging
 	region := s.spare
 	if region != nil && len(region.Bytes()) >= size {
 		s.spare = nil
 	} else {
 		var err error
-		if region, err = l.rail.pd.Alloc(max(size, slotSize), verbs.LocalWrite); err != nil {
-			l.abort(err)
+		if region, err = c.device.pd.Alloc(max(size, slotSize), verbs.LocalWrite); err != nil {
+			c.abort(err)
 			return
 		}
 	}
-	if l.postPlace(place{buffer: region.Bytes()}, nil) {
+	if c.postRecv(postedRecv{buffer: region.Bytes()}, nil) {
 		s.posted.Push(region)
 	} else {
 		region.Close()
 	}
 }
 
-func (l *link) receivedPlain(p place, c *verbs.Completion, err error) {
-	a := arrival{link: l, kind: extended.Eager, length: c.Len}
+func (l *conn) receivedPlain(p postedRecv, c *verbs.Completion, err error) {
+	a := arrival{conn: l, kind: extended.Eager, length: c.Len}
 	if a.takeImmediate(c); c.Op == verbs.OpRecvWrite {
 		a.kind = extended.Notice
 	}
@@ -104,7 +104,7 @@ func (l *link) receivedPlain(p place, c *verbs.Completion, err error) {
 		if a.kind == extended.Eager {
 			a.body = p.buffer[:c.Len]
 		}
-		l.endpoint.inbox.arrive(&a)
+		l.endpoint.matcher.arrive(&a)
 	}
 	l.staging.put(l.staging.posted.Pop())
 }

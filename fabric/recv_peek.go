@@ -33,7 +33,7 @@ type Envelope struct {
 }
 
 func (m *message) envelope() Envelope {
-	return Envelope{Endpoint: m.link.endpoint, Peer: m.peer, Len: m.length, Tag: m.tag, Data: m.data, HasData: m.hasData}
+	return Envelope{Endpoint: m.conn.endpoint, Peer: m.peer, Len: m.length, Tag: m.tag, Data: m.data, HasData: m.hasData}
 }
 
 // Peek describes the message that a receive would get now, and leaves it there.
@@ -46,7 +46,7 @@ func (e *Endpoint) Peek(filter Filter) (envelope Envelope, err error) {
 // Claim is Peek that also takes the message, so that no receive can.
 func (e *Endpoint) Claim(filter Filter) (claimed *Message, err error) {
 	err = e.look(&filter, func(m *message) {
-		e.inbox.take(m)
+		e.matcher.take(m)
 		claimed = &Message{m.envelope(), e, m}
 	})
 	return claimed, err
@@ -57,11 +57,11 @@ func (e *Endpoint) look(filter *Filter, found func(*message)) error {
 	loop.Lock()
 	op := filter.receive()
 	k := key{op.Tag, uint64(op.space()), op.Peer}
-	if e.inbox.waiting.oldest(&k, op.Ignore) == nil {
+	if e.matcher.waiting.oldest(&k, op.Ignore) == nil {
 		loop.Poll()
 	}
 	_, err := e.check(&op)
-	if m := e.inbox.waiting.oldest(&k, op.Ignore); err == nil && m != nil {
+	if m := e.matcher.waiting.oldest(&k, op.Ignore); err == nil && m != nil {
 		found(m)
 	} else if err == nil {
 		err = e.whyNoMessage()
@@ -74,11 +74,11 @@ func (e *Endpoint) look(filter *Filter, found func(*message)) error {
 
 func (e *Endpoint) whyNoMessage() error {
 	if e.sole != nil {
-		switch l := e.sole.out; {
-		case l.protocol == Plain:
+		switch c := e.sole.out; {
+		case c.protocol == Plain:
 			return errNeedsExtended("a look at messages")
-		case l.err != nil && l.places.Len() == 0:
-			return asEOF(l.err)
+		case c.err != nil && c.postedRecvs.Len() == 0:
+			return asEOF(c.err)
 		}
 	}
 	return ErrNoMessage
@@ -122,7 +122,7 @@ func (m *Message) Discard() error {
 	m.receiver.domain.loop.Lock()
 	defer m.receiver.domain.loop.Unlock()
 	return m.use(0, nil, func(*Operation) error {
-		m.receiver.inbox.hand(m.held, nil)
+		m.receiver.matcher.hand(m.held, nil)
 		return nil
 	})
 }

@@ -9,9 +9,9 @@ import (
 	"github.com/weft-rdma/weft/verbs"
 )
 
-// A rail is a domain's share of one device.
-type rail struct {
-	device *verbs.Device
+// A domainDevice is a domain's share of one device.
+type domainDevice struct {
+	verbs  *verbs.Device
 	limits verbs.Attributes
 	pd     *verbs.Domain
 	cq     elastic.Queue
@@ -20,7 +20,7 @@ type rail struct {
 	pool        pool
 	maxInline   int
 	sendDepth   int
-	links       int
+	conns       int
 	idlePolls   int // since the last that found work
 	sips        int // how many more polls take only one completion
 	outstanding int // requests that may yet add a completion
@@ -29,14 +29,14 @@ type rail struct {
 // inlineBelow is the size under which a copy costs less than finding the buffer's region.
 const inlineBelow = 128
 
-func newRail(device *verbs.Device) (*rail, error) {
+func newDomainDevice(device *verbs.Device) (*domainDevice, error) {
 	pd, err := device.NewDomain()
 	if err != nil {
 		return nil, err
 	}
 	limits := device.Attributes()
-	r := &rail{
-		device: device, limits: limits, pd: pd, sendDepth: min(sendQueueDepth, max(limits.MaxDepth, maxWindow)),
+	r := &domainDevice{
+		verbs: device, limits: limits, pd: pd, sendDepth: min(sendQueueDepth, max(limits.MaxDepth, maxWindow)),
 		pool: pool{pd: pd}, maxInline: min(inlineBelow, limits.MaxInline),
 	}
 	if err := r.cq.Open(device); err != nil {
@@ -48,9 +48,11 @@ func newRail(device *verbs.Device) (*rail, error) {
 	return r, nil
 }
 
-func (r *rail) can(capability verbs.Capabilities) bool { return r.limits.Capabilities&capability != 0 }
+func (r *domainDevice) can(capability verbs.Capabilities) bool {
+	return r.limits.Capabilities&capability != 0
+}
 
 // reserve makes sure that the completion queue can take one more request's, so that it never overruns.
-func (r *rail) reserve() error { return r.cq.Reserve(r.outstanding + 1) }
+func (r *domainDevice) reserve() error { return r.cq.Reserve(r.outstanding + 1) }
 
-func (r *rail) close() error { return errors.Join(r.cq.Close(), r.pd.Close()) }
+func (r *domainDevice) close() error { return errors.Join(r.cq.Close(), r.pd.Close()) }

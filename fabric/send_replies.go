@@ -56,27 +56,27 @@ func (a *answers) fail(cause error) {
 }
 
 // reply queues a record that goes ahead of the program's operations, and takes no room.
-func (l *link) reply(r *extended.Record, body []byte) {
-	if l.err == nil {
-		l.answers.replies = append(r.Append(l.answers.replies, len(body)), body...)
+func (c *conn) reply(r *extended.Record, body []byte) {
+	if c.err == nil {
+		c.answers.replies = append(r.Append(c.answers.replies, len(body)), body...)
 	}
 }
 
 // confirm tells the peer that its message has met a receive.
-func (l *link) confirm(ticket uint32) {
-	l.reply(&extended.Record{Kind: extended.Done, HasTicket: true, Ticket: ticket}, nil)
+func (c *conn) confirm(ticket uint32) {
+	c.reply(&extended.Record{Kind: extended.Done, HasTicket: true, Ticket: ticket}, nil)
 }
 
-func (l *link) packReplies() {
-	a := &l.answers
+func (c *conn) packReplies() {
+	a := &c.answers
 	for a.packed < len(a.replies) {
 		var r extended.Record
 		body, rest, _ := r.Cut(a.replies[a.packed:]) // we wrote it
-		if !l.reserve(len(body)) {
+		if !c.reserve(len(body)) {
 			break
 		}
 		end := len(a.replies) - len(rest)
-		l.frame.slot, l.frame.replies, a.packed = append(l.frame.slot, a.replies[a.packed:end]...), true, end
+		c.frame.slot, c.frame.replies, a.packed = append(c.frame.slot, a.replies[a.packed:end]...), true, end
 	}
 	if 2*a.packed >= len(a.replies) {
 		a.replies, a.packed = append(a.replies[:0], a.replies[a.packed:]...), 0
@@ -84,6 +84,6 @@ func (l *link) packReplies() {
 }
 
 // owesReplies reports whether the peer may be yet to get a reply.
-func (l *link) owesReplies() bool {
-	return l.err == nil && (len(l.answers.replies) > 0 || l.frame.replies || l.replying > 0 || l.flow.owesGoodbye())
+func (c *conn) owesReplies() bool {
+	return c.err == nil && (len(c.answers.replies) > 0 || c.frame.replies || c.replying > 0 || c.flow.owesGoodbye())
 }

@@ -14,7 +14,7 @@ const (
 	maxQuietInjections = 63
 )
 
-// A sendQueue is a link's account of the device's.
+// A sendQueue is a conn's account of the device's.
 type sendQueue struct {
 	requests ring.Queue[request]
 	retired  uint32 // the number of the oldest request
@@ -41,59 +41,59 @@ func (r *request) pulls() bool {
 	return r.op != nil && (r.op.op == OpRead || opTraits[r.op.op].atomic)
 }
 
-func (l *link) hasRoom(requests int) bool {
-	return l.connected && l.err == nil && l.requests.Len()+requests <= l.rail.sendDepth
+func (c *conn) hasRoom(requests int) bool {
+	return c.connected && c.err == nil && c.requests.Len()+requests <= c.device.sendDepth
 }
 
 // post hands a request to the device. After an error the connection is as it was.
-func (l *link) post(r request, send *verbs.SendRequest) error {
-	send.ID = l.nextID()
-	if r.quiet = r.quiet && l.quiet < maxQuiet; r.quiet {
+func (c *conn) post(r request, send *verbs.SendRequest) error {
+	send.ID = c.nextID()
+	if r.quiet = r.quiet && c.quiet < maxQuiet; r.quiet {
 		send.Flags |= verbs.Unsignaled
 	}
-	err := l.rail.reserve()
+	err := c.device.reserve()
 	if err == nil {
-		err = l.qp.PostSend(*send)
+		err = c.qp.PostSend(*send)
 	}
 	if err != nil {
-		l.rail.pool.putSlot(r.slot)
+		c.device.pool.putSlot(r.slot)
 		return err
 	}
-	l.posted(&r)
+	c.posted(&r)
 	return nil
 }
 
-func (l *link) nextID() uint64 {
-	return uint64(l.serial)<<serialShift | uint64((l.retired+uint32(l.requests.Len()))&^isRecv)
+func (c *conn) nextID() uint64 {
+	return uint64(c.serial)<<serialShift | uint64((c.retired+uint32(c.requests.Len()))&^isRecv)
 }
 
 // posted notes a request that the device has taken.
-func (l *link) posted(r *request) {
-	if l.quiet++; !r.quiet {
-		l.quiet = 0
+func (c *conn) posted(r *request) {
+	if c.quiet++; !r.quiet {
+		c.quiet = 0
 	}
 	if r.op != nil {
 		r.op.refs++
 	}
-	l.count(r, 1)
-	*l.requests.Next() = *r
+	c.count(r, 1)
+	*c.requests.Next() = *r
 }
 
-func (l *link) count(r *request, change int) {
-	l.rail.outstanding += change
+func (c *conn) count(r *request, change int) {
+	c.device.outstanding += change
 	if r.isPrograms() {
-		l.busy += change
+		c.busy += change
 	}
 	if r.pulls() {
-		l.pulling += change
+		c.pulling += change
 	}
 	if r.replies {
-		l.replying += change
+		c.replying += change
 	}
 }
 
 // transmitted handles the completion of a request, which tells that the quiet ones before it succeeded.
-func (l *link) transmitted(c *verbs.Completion) {
+func (l *conn) transmitted(c *verbs.Completion) {
 	for (uint32(c.ID)-l.retired)&^isRecv != 0 {
 		l.retire(nil)
 	}
@@ -109,131 +109,131 @@ func (l *link) transmitted(c *verbs.Completion) {
 }
 
 // retire ends the oldest request.
-func (l *link) retire(err error) {
-	r := l.requests.Pop()
-	l.retired++
-	l.quiet = min(l.quiet, l.requests.Len())
-	switch l.count(&r, -1); {
+func (c *conn) retire(err error) {
+	r := c.requests.Pop()
+	c.retired++
+	c.quiet = min(c.quiet, c.requests.Len())
+	switch c.count(&r, -1); {
 	case r.sends > 0:
-		l.completeSends(0, int(r.sends), err)
-		l.frame.sends.Skip(int(r.sends))
+		c.completeSends(0, int(r.sends), err)
+		c.frame.sends.Skip(int(r.sends))
 	case r.op == nil:
 	case r.op.receives():
-		l.fetched(r.op, err)
+		c.fetched(r.op, err)
 	default:
 		if err == nil && opTraits[r.op.op].atomic {
 			r.op.storeResults(r.slot[:8])
 		}
 		r.op.drop(err)
 	}
-	l.rail.pool.putSlot(r.slot)
+	c.device.pool.putSlot(r.slot)
 }
 
-// prod makes the device report on the quiet requests, by an empty write behind them.
-func (l *link) prod() {
-	if l.quiet > 0 && l.hasRoom(1) {
-		if err := l.post(request{}, &verbs.SendRequest{Op: verbs.OpWrite}); err != nil {
-			l.abort(err)
+// forceCompletion makes the device report on the quiet requests, by an empty write behind them.
+func (c *conn) forceCompletion() {
+	if c.quiet > 0 && c.hasRoom(1) {
+		if err := c.post(request{}, &verbs.SendRequest{Op: verbs.OpWrite}); err != nil {
+			c.abort(err)
 		}
 	}
 }
 
 // transmit starts all that waits, as far as there is room.
-func (l *link) transmit() {
-	if !l.connected || l.err != nil {
+func (c *conn) transmit() {
+	if !c.connected || c.err != nil {
 		return
 	}
-	if l.unfetched.Len() > 0 {
-		l.startFetches()
+	if c.unfetched.Len() > 0 {
+		c.startFetches()
 	}
-	if len(l.answers.replies) > 0 {
-		l.packReplies()
+	if len(c.answers.replies) > 0 {
+		c.packReplies()
 	}
-	for p := l.peer; l.open && p.out == l && p.waiting.Len() > 0; {
+	for p := c.peer; c.open && p.out == c && p.waiting.Len() > 0; {
 		o := *p.waiting.At(0)
-		o.refs++ // a failure of the link empties the queue
-		started, err := l.start(o)
-		if l.err == nil && (started || err != nil) {
+		o.refs++ // a failure of the conn empties the queue
+		started, err := c.start(o)
+		if c.err == nil && (started || err != nil) {
 			p.waiting.Pop().drop(err)
 		}
 		if o.drop(nil); !started && err == nil {
 			break
 		}
 	}
-	if l.frame.slot != nil {
-		l.sendFrame()
+	if c.frame.slot != nil {
+		c.sendFrame()
 	}
 }
 
 // start does what it can of o, and reports whether that was all.
-func (l *link) start(o *operation) (bool, error) {
+func (c *conn) start(o *operation) (bool, error) {
 	t := &opTraits[o.op]
 	switch {
-	case o.flags&Fence != 0 && !o.started && l.pulling+l.answers.atomics.Len() > 0:
+	case o.flags&Fence != 0 && !o.started && c.pulling+c.answers.atomics.Len() > 0:
 		return false, nil
-	case l.datagrams != nil:
-		return l.startDatagram(o)
-	case t.atomic && !l.isNative(o):
-		return l.startEmulatedAtomic(o)
-	case t.sends && l.protocol == Extended:
-		return l.startMessage(o)
+	case c.datagrams != nil:
+		return c.startDatagram(o)
+	case t.atomic && !c.isNative(o):
+		return c.startEmulatedAtomic(o)
+	case t.sends && c.protocol == Extended:
+		return c.startMessage(o)
 	}
 	if !o.started {
 		// The peer's device would act on it before its fabric has seen the atomics.
-		if l.sendFrame(); l.frame.slot != nil || l.answers.atomics.Len() > 0 || !l.hasRoom(MaxBuffers+1) {
+		if c.sendFrame(); c.frame.slot != nil || c.answers.atomics.Len() > 0 || !c.hasRoom(MaxBuffers+1) {
 			return false, nil
 		}
-		o.link, o.started = l, true
-		err := l.startDirect(o)
-		if l.hideLeases(o); err != nil {
+		o.conn, o.started = c, true
+		err := c.startDirect(o)
+		if c.hideLeases(o); err != nil {
 			return false, err
 		}
 	}
-	if o.flags&WithData != 0 && l.protocol == Extended {
-		return l.startNotice(o), nil
+	if o.flags&WithData != 0 && c.protocol == Extended {
+		return c.startNotice(o), nil
 	}
 	return true, nil
 }
 
 // startDirect posts the requests of an operation that the devices carry out by themselves.
-func (l *link) startDirect(o *operation) (err error) {
+func (c *conn) startDirect(o *operation) (err error) {
 	send := verbs.SendRequest{Remote: o.remote}
-	if o.flags&WithData != 0 && l.protocol == Plain {
+	if o.flags&WithData != 0 && c.protocol == Plain {
 		send.Flags, send.Immediate = verbs.WithImmediate, o.data
 	}
 	switch o.op {
 	case OpSendTagged:
 		return errNeedsExtended("a " + o.op.String())
 	case OpSend:
-		err = l.postWhole(o, &send)
+		err = c.postWhole(o, &send)
 	case OpWrite:
-		if send.Op = verbs.OpWrite; len(o.parts) <= l.rail.limits.MaxBuffers {
-			err = l.postWhole(o, &send)
+		if send.Op = verbs.OpWrite; len(o.parts) <= c.device.limits.MaxBuffers {
+			err = c.postWhole(o, &send)
 		} else {
-			err = l.postEachPart(o, &send, 0)
+			err = c.postEachPart(o, &send, 0)
 		}
 	case OpRead: // iWARP reads into one buffer only
 		send.Op = verbs.OpRead
-		return l.postEachPart(o, &send, verbs.LocalWrite)
+		return c.postEachPart(o, &send, verbs.LocalWrite)
 	default:
-		return l.postNativeAtomic(o)
+		return c.postNativeAtomic(o)
 	}
-	if err == nil && o.flags&Delivered != 0 && !l.rail.can(verbs.CanConfirm) {
+	if err == nil && o.flags&Delivered != 0 && !c.device.can(verbs.CanConfirm) {
 		// The peer answers a read only after all that came before it. Some refuse the key 0 even in an empty one.
-		err = l.post(request{op: o}, &verbs.SendRequest{Op: verbs.OpRead, Remote: Remote{Key: 1}})
+		err = c.post(request{op: o}, &verbs.SendRequest{Op: verbs.OpRead, Remote: Remote{Key: 1}})
 	}
 	return err
 }
 
 // postWhole posts one request for all of o's buffers. To copy a short one costs less than to register it.
-func (l *link) postWhole(o *operation, send *verbs.SendRequest) (err error) {
+func (c *conn) postWhole(o *operation, send *verbs.SendRequest) (err error) {
 	r := request{op: o}
 	switch {
 	case len(o.parts) == 0:
-	case len(o.parts) == 1 && o.length <= l.rail.maxInline:
+	case len(o.parts) == 1 && o.length <= c.device.maxInline:
 		send.Buffer, send.Flags = o.parts[0].buffer, send.Flags|verbs.Inline
-	case o.length <= slotSize && (len(o.parts) > 1 || o.parts[0].region == nil || l.datagrams != nil):
-		if r.slot, err = l.rail.pool.takeSlot(o.length); err != nil {
+	case o.length <= slotSize && (len(o.parts) > 1 || o.parts[0].region == nil || c.datagrams != nil):
+		if r.slot, err = c.device.pool.takeSlot(o.length); err != nil {
 			return err
 		}
 		send.Buffer = o.gather(r.slot)
@@ -241,16 +241,16 @@ func (l *link) postWhole(o *operation, send *verbs.SendRequest) (err error) {
 		if err := o.register(0); err != nil {
 			return err
 		}
-		send.Buffer, send.More = o.list(&l.domain.buffers)
-		defer clear(l.domain.buffers[:])
+		send.Buffer, send.More = o.list(&c.domain.buffers)
+		defer clear(c.domain.buffers[:])
 	}
-	return l.post(r, send)
+	return c.post(r, send)
 }
 
 // postEachPart posts a request for each of o's buffers. Only the last has send's flags.
-func (l *link) postEachPart(o *operation, send *verbs.SendRequest, access Access) error {
+func (c *conn) postEachPart(o *operation, send *verbs.SendRequest, access Access) error {
 	if len(o.parts) == 0 {
-		return l.post(request{op: o}, send)
+		return c.post(request{op: o}, send)
 	}
 	err := o.register(access)
 	flags := send.Flags
@@ -258,7 +258,7 @@ func (l *link) postEachPart(o *operation, send *verbs.SendRequest, access Access
 		if send.Buffer, send.Flags = o.parts[i].buffer, 0; i == len(o.parts)-1 {
 			send.Flags = flags
 		}
-		err = l.post(request{op: o}, send)
+		err = c.post(request{op: o}, send)
 		send.Remote = send.Remote.Slice(uint64(len(send.Buffer)), send.Remote.Len)
 	}
 	return err

@@ -33,7 +33,7 @@ func (e *Endpoint) emulateDatagram(o *operation) {
 }
 
 func (e *Endpoint) sendCopy(original *operation, to key) {
-	if p := e.roster.find(to.peer); p != nil && p.waiting.Len() >= maxBacklog {
+	if p := e.peers.find(to.peer); p != nil && p.waiting.Len() >= maxBacklog {
 		e.dropped++
 		return
 	}
@@ -43,7 +43,7 @@ func (e *Endpoint) sendCopy(original *operation, to key) {
 	o.copied = original.gather(o.copied[:0])
 	o.attach(o.copied)
 	e.unreported++
-	e.roster.enqueue(o)
+	e.peers.enqueue(o)
 }
 
 func (e *Endpoint) takeEmulatedDatagram(a *arrival) error {
@@ -51,10 +51,10 @@ func (e *Endpoint) takeEmulatedDatagram(a *arrival) error {
 	if a.kind != extended.Eager || a.hasTicket || !multicast && a.space != uint64(extended.Untagged) {
 		return errors.New("it sent a message that is no datagram")
 	}
-	a.link.flow.local.Room += uint32(a.cost())
+	a.conn.flow.local.Room += uint32(a.cost())
 	if _, joined := e.groups[a.tag]; joined || !multicast {
 		a.key = key{peer: a.peer}
-		e.inbox.arriveOrDrop(a)
+		e.matcher.arriveOrDrop(a)
 	}
 	return nil
 }

@@ -38,7 +38,7 @@ func (d *Domain) Listen(url string, config Config) (*Listener, error) {
 	if err := d.retain(); err != nil {
 		return nil, err
 	}
-	inner, err := d.main.device.Listen(url, verbs.ListenConfig{})
+	inner, err := d.main.verbs.Listen(url, verbs.ListenConfig{})
 	if err != nil {
 		return nil, errors.Join(err, d.giveBack())
 	}
@@ -75,7 +75,7 @@ func (l *Listener) sort(inner *verbs.Request) {
 		l.offer(r)
 	case r.marker.Mode == extended.Long && l.config.Protocol != Plain && l.acquire(l.greeters):
 		l.tasks.running.Go(func() {
-			l.hearOut(r)
+			l.readLongData(r)
 			<-l.greeters
 		})
 	default:
@@ -210,13 +210,13 @@ func (r *Request) Accept(e *Endpoint) error {
 	err := e.claim(func() {
 		r.answering()
 		e.peerData = r.data
-		switch l := e.sole.out; {
+		switch c := e.sole.out; {
 		case !long:
-			if l.accept(r.inner, e.config.Data, answer) == nil {
+			if c.accept(r.inner, e.config.Data, answer) == nil {
 				e.establish()
 			}
 		case r.answered.Swap(true):
-			l.abort(errAnswered)
+			c.abort(errAnswered)
 		default:
 			first = true
 			r.acceptLong(e)
@@ -229,21 +229,21 @@ func (r *Request) Accept(e *Endpoint) error {
 	return err
 }
 
-// accept connects the link, under the lock, or ends it.
-func (l *link) accept(request *verbs.Request, data []byte, answer extended.Marker) (err error) {
+// accept connects the conn, under the lock, or ends it.
+func (c *conn) accept(request *verbs.Request, data []byte, answer extended.Marker) (err error) {
 	// Receives must be in place before the peer can send.
 	if answer.Version != 0 {
-		l.goodbyes = answer.Goodbyes
-		l.extend(false)
+		c.goodbyes = answer.Goodbyes
+		c.extend(false)
 	} else {
-		l.speakPlain()
-		l.supply()
+		c.speakPlain()
+		c.supply()
 	}
-	if err = l.err; err == nil {
-		l.conn, err = request.Accept(l.qp, l.endpoint.config.connConfig(data, answer))
+	if err = c.err; err == nil {
+		c.cm, err = request.Accept(c.qp, c.endpoint.config.connConfig(data, answer))
 	}
-	if l.connected = err == nil; err != nil {
-		l.abort(err)
+	if c.connected = err == nil; err != nil {
+		c.abort(err)
 	}
 	return err
 }

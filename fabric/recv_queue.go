@@ -10,51 +10,51 @@ import (
 	"github.com/weft-rdma/weft/verbs"
 )
 
-// maxFetches is how many long messages a link reads at once.
+// maxFetches is how many long messages a conn reads at once.
 const maxFetches = 16
 
-// A place is an entry of the receive queue: a receive's own buffers, or one of ours.
-type place struct {
+// A postedRecv is an entry of the receive queue: a receive's own buffers, or one of ours.
+type postedRecv struct {
 	op     *operation
 	buffer []byte
 }
 
-// receive posts o to the endpoint's inbox.
+// receive posts o to the endpoint's matcher.
 func (e *Endpoint) receive(o *operation) {
 	patient, from := o.space == uint64(extended.Collective), o.peer
-	switch e.inbox.post(o); {
-	case o.inInbox.List() == nil:
+	switch e.matcher.post(o); {
+	case o.inMatcher.List() == nil:
 	case patient:
-		e.roster.expect(from)
-	case e.config.Type == RDM && e.roster.hasLost(from):
-		e.roster.lookFor(from)
+		e.peers.expect(from)
+	case e.config.Type == RDM && e.peers.hasLost(from):
+		e.peers.lookFor(from)
 	}
 	if e.sole != nil {
-		if l := e.sole.out; l.protocol == Plain || l.err != nil {
-			l.advance()
+		if c := e.sole.out; c.protocol == Plain || c.err != nil {
+			c.advance()
 		}
 	}
 }
 
-// postPlace adds p to the receive queue, or ends the connection.
-func (l *link) postPlace(p place, more [][]byte) bool {
-	err := l.rail.reserve()
+// postRecv adds p to the receive queue, or ends the connection.
+func (c *conn) postRecv(p postedRecv, more [][]byte) bool {
+	err := c.device.reserve()
 	if err == nil {
-		err = l.qp.PostRecv(verbs.RecvRequest{ID: uint64(l.serial)<<serialShift | isRecv, Buffer: p.buffer, More: more})
+		err = c.qp.PostRecv(verbs.RecvRequest{ID: uint64(c.serial)<<serialShift | isRecv, Buffer: p.buffer, More: more})
 	}
 	if err != nil {
-		l.abort(err)
+		c.abort(err)
 		return false
 	}
-	l.rail.outstanding++
-	l.places.Push(p)
+	c.device.outstanding++
+	c.postedRecvs.Push(p)
 	return true
 }
 
 // received handles the completion of the oldest place.
-func (l *link) received(c *verbs.Completion) {
-	p := l.places.Pop()
-	l.rail.outstanding--
+func (l *conn) received(c *verbs.Completion) {
+	p := l.postedRecvs.Pop()
+	l.device.outstanding--
 	var err error
 	if c.Err != nil {
 		if c.Status == verbs.StatusLocalLength && l.protocol == Extended {
@@ -75,7 +75,7 @@ func (l *link) received(c *verbs.Completion) {
 
 // address tells a receive all about its message but the bytes.
 func (o *operation) address(a *arrival) {
-	o.link, o.tag, o.peer, o.data = a.link, a.tag, a.peer, a.data
+	o.conn, o.tag, o.peer, o.data = a.conn, a.tag, a.peer, a.data
 	if o.n = a.length; a.hasData {
 		o.flags |= WithData
 	}
@@ -87,70 +87,70 @@ func (o *operation) address(a *arrival) {
 }
 
 // deliver gives a message to a receive that is no longer posted.
-func (l *link) deliver(a *arrival, o *operation) {
+func (c *conn) deliver(a *arrival, o *operation) {
 	switch o.address(a); {
-	case a.kind == extended.Offer && l.err != nil:
-		o.n, o.err = 0, errCut(l.err)
+	case a.kind == extended.Offer && c.err != nil:
+		o.n, o.err = 0, errCut(c.err)
 	case a.kind == extended.Offer:
 		o.copied, o.ticket, o.started = append(o.copied[:0], a.body...), a.ticket, true
 		o.refs++
-		l.unfetched.Push(o)
-		l.peer.landing.Push(o)
+		c.unfetched.Push(o)
+		c.peer.inOrder.Push(o)
 		return
 	case a.kind == extended.Eager:
 		o.scatter(a.body)
 	}
-	if a.hasTicket && l.peer.landing.Len() > 0 && l.isOnlySource() { // it fails if one before it is cut
+	if a.hasTicket && c.peer.inOrder.Len() > 0 && c.isOnlySource() { // it fails if one before it is cut
 		o.ticket, o.unconfirmed = a.ticket, true
 	} else if a.hasTicket {
-		l.confirm(a.ticket)
+		c.confirm(a.ticket)
 	}
-	l.landed(o)
+	c.complete(o)
 }
 
-// landed completes a receive that has its result, once those before it have theirs.
-func (l *link) landed(o *operation) {
-	if l.peer.landing.Len() == 0 && l.cut == nil && o.err == nil {
+// complete completes a receive that has its result, once those before it have theirs.
+func (c *conn) complete(o *operation) {
+	if c.peer.inOrder.Len() == 0 && c.cut == nil && o.err == nil {
 		o.drop(nil)
 		return
 	}
 	o.release()
-	l.peer.landing.Push(o)
-	l.land()
+	c.peer.inOrder.Push(o)
+	c.completeInOrder()
 }
 
-// land completes the receives that have their results, in order.
-func (l *link) land() {
-	for p := l.peer; p != nil && p.landing.Len() > 0 && (*p.landing.At(0)).refs == 1; {
-		o := p.landing.Pop()
-		if l.cut != nil {
-			o.n, o.err = 0, l.cut
-		} else if l.err != nil && l.isOnlySource() && errors.Is(o.err, errMidMessage) {
-			l.cut = o.err
+// completeInOrder completes the receives that have their results, in order.
+func (c *conn) completeInOrder() {
+	for p := c.peer; p != nil && p.inOrder.Len() > 0 && (*p.inOrder.At(0)).refs == 1; {
+		o := p.inOrder.Pop()
+		if c.cut != nil {
+			o.n, o.err = 0, c.cut
+		} else if c.err != nil && c.isOnlySource() && errors.Is(o.err, errMidMessage) {
+			c.cut = o.err
 		}
-		if o.unconfirmed && l.err == nil {
-			l.confirm(o.ticket)
-			l.hold()
+		if o.unconfirmed && c.err == nil {
+			c.confirm(o.ticket)
+			c.hold()
 		}
 		o.drop(nil)
 	}
 }
 
-// isOnlySource reports whether the receives are for this link alone, and so end with it.
-func (l *link) isOnlySource() bool {
-	return l.endpoint.sole != nil && l.endpoint.config.Shared == nil
+// isOnlySource reports whether the receives are for this conn alone, and so end with it.
+func (c *conn) isOnlySource() bool {
+	return c.endpoint.sole != nil && c.endpoint.config.Shared == nil
 }
 
 // endReceives fails the posted receives, once no more messages can come.
-func (l *link) endReceives() {
-	x := l.endpoint.inbox
+func (c *conn) endReceives() {
+	x := c.endpoint.matcher
 	x.eachPosted(func(o *operation) {
 		if x.unpost(o); o.op == OpRecvMulti {
-			o.drop(cmp.Or(l.cut, asEOF(l.err)))
+			o.drop(cmp.Or(c.cut, asEOF(c.err)))
 			return
 		}
-		o.err = asEOF(l.err)
-		l.landed(o)
+		o.err = asEOF(c.err)
+		c.complete(o)
 	})
 }
 
@@ -167,20 +167,20 @@ var errMidMessage = errors.New("the connection ended in the middle of a message"
 func errCut(cause error) error { return fmt.Errorf("%w: %w", errMidMessage, cause) }
 
 // startFetches starts to read offered messages into their receives.
-func (l *link) startFetches() {
-	for l.unfetched.Len() > 0 && l.fetching < maxFetches && l.hasRoom(2*MaxBuffers) {
-		o := l.unfetched.Pop()
-		l.fetching++
-		err := l.fetch(o)
-		if l.hideLeases(o); err != nil {
-			l.abort(err) // or the message would be lost in silence
+func (c *conn) startFetches() {
+	for c.unfetched.Len() > 0 && c.fetching < maxFetches && c.hasRoom(2*MaxBuffers) {
+		o := c.unfetched.Pop()
+		c.fetching++
+		err := c.fetch(o)
+		if c.hideLeases(o); err != nil {
+			c.abort(err) // or the message would be lost in silence
 		}
-		l.fetched(o, err)
+		c.fetched(o, err)
 	}
 }
 
 // fetch posts a read for each stretch that lies in one offered region and one of o's buffers.
-func (l *link) fetch(o *operation) error {
+func (c *conn) fetch(o *operation) error {
 	if err := o.register(verbs.LocalWrite); err != nil {
 		return err
 	}
@@ -193,7 +193,7 @@ func (l *link) fetch(o *operation) error {
 				offer = offer[verbs.RemoteSize:]
 			}
 			n := min(uint64(len(buffer)), from.Len)
-			if err := l.post(request{op: o}, &verbs.SendRequest{Op: verbs.OpRead, Buffer: buffer[:n], Remote: from}); err != nil {
+			if err := c.post(request{op: o}, &verbs.SendRequest{Op: verbs.OpRead, Buffer: buffer[:n], Remote: from}); err != nil {
 				return err
 			}
 			buffer, from = buffer[n:], from.Slice(n, from.Len)
@@ -203,14 +203,14 @@ func (l *link) fetch(o *operation) error {
 }
 
 // fetched drops a reference to a receive that is being read, which its place in landing outlasts.
-func (l *link) fetched(o *operation, err error) {
+func (c *conn) fetched(o *operation, err error) {
 	if err != nil && !errors.Is(o.err, errMidMessage) {
 		o.n, o.err = 0, errCut(err)
 	}
 	if o.refs--; o.refs == 1 {
-		l.fetching--
+		c.fetching--
 		o.release()
 		o.started = false
-		l.confirm(o.ticket)
+		c.confirm(o.ticket)
 	}
 }

@@ -89,9 +89,9 @@ func (r *receives) add(o *operation) {
 		r.directed++
 	}
 	if o.ignore == 0 {
-		r.exact.add(o.key, &o.inInbox)
+		r.exact.add(o.key, &o.inMatcher)
 	} else {
-		r.masked.Push(&o.inInbox)
+		r.masked.Push(&o.inMatcher)
 	}
 }
 
@@ -100,9 +100,9 @@ func (r *receives) remove(o *operation) {
 		r.directed--
 	}
 	if o.ignore == 0 {
-		r.exact.remove(o.key, &o.inInbox)
+		r.exact.remove(o.key, &o.inMatcher)
 	} else {
-		o.inInbox.Remove()
+		o.inMatcher.Remove()
 	}
 }
 

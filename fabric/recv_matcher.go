@@ -10,7 +10,7 @@ import (
 // An arrival is a message as it comes in. Its body is only lent.
 type arrival struct {
 	key
-	link      *link
+	conn      *conn
 	body      []byte // the bytes of an Eager message, or the regions of an Offer
 	length    int    // of the program's message, or of the write that a Notice tells of
 	data      uint32
@@ -34,25 +34,25 @@ type message struct {
 	inAll, inTag, inPeer list.Node[*message]
 }
 
-// An inbox matches the messages of any number of links with receives. No
+// A matcher matches the messages of any number of conns with receives. No
 // message that waits in it suits a receive that does.
 //
 // Messages may wait up to its limit at no cost to their senders. What waits
-// beyond that is a debt of its link, whose peer is not given that room back.
-type inbox struct {
-	owner   *Endpoint // of the receives
-	lane    lane      // which is empty unless posted is
-	posted  receives
-	waiting arrivals
-	limit   int
-	held    int // the cost of the messages that wait or are claimed
-	owed    int // the sum of the debts
-	debtors ring.Queue[*link]
+// beyond that is a debt of its conn, whose peer is not given that room back.
+type matcher struct {
+	owner       *Endpoint // of the receives
+	lane        lane      // which is empty unless posted is
+	posted      receives
+	waiting     arrivals
+	limit       int
+	held        int // the cost of the messages that wait or are claimed
+	owed        int // the sum of the debts
+	withholding ring.Queue[*conn]
 }
 
-// arrive takes a message of a reliable link.
-func (x *inbox) arrive(a *arrival) {
-	l, cost := a.link, a.cost()
+// arrive takes a message of a reliable conn.
+func (x *matcher) arrive(a *arrival) {
+	l, cost := a.conn, a.cost()
 	if x.match(a) {
 		l.flow.local.Room += uint32(cost)
 		return
@@ -61,41 +61,41 @@ func (x *inbox) arrive(a *arrival) {
 		l.flow.local.Room += uint32(cost)
 		return
 	}
-	if !l.inDebtors {
-		l.inDebtors = true
-		x.debtors.Push(l)
+	if !l.inWithholding {
+		l.inWithholding = true
+		x.withholding.Push(l)
 	}
-	l.debt += cost
+	l.withheld += cost
 	x.owed += cost
 }
 
 // arriveOrDrop takes a datagram.
-func (x *inbox) arriveOrDrop(a *arrival) {
+func (x *matcher) arriveOrDrop(a *arrival) {
 	switch {
 	case x.match(a):
 	case x.held+a.cost() <= x.limit:
 		x.keep(a)
 	default:
-		a.link.endpoint.dropped++
+		a.conn.endpoint.dropped++
 	}
 }
 
 // match gives a to the oldest receive that takes it, if there is one.
-func (x *inbox) match(a *arrival) bool {
+func (x *matcher) match(a *arrival) bool {
 	for x.mergeLane(); ; {
 		o := x.posted.oldest(&a.key)
 		if o == nil {
 			return false
 		}
 		if o = x.assign(o, a); o != nil {
-			a.link.deliver(a, o)
+			a.conn.deliver(a, o)
 			return true
 		}
 	}
 }
 
 // assign returns the operation with which a posted receive takes a, or nil if it has ended instead.
-func (x *inbox) assign(o *operation, a *arrival) *operation {
+func (x *matcher) assign(o *operation, a *arrival) *operation {
 	if o.op == OpRecvMulti {
 		return x.carve(o, a)
 	}
@@ -106,7 +106,7 @@ func (x *inbox) assign(o *operation, a *arrival) *operation {
 const multiAlignment = 8
 
 // carve takes the room for a out of a multi-receive, in whose n is how much is used.
-func (x *inbox) carve(multi *operation, a *arrival) *operation {
+func (x *matcher) carve(multi *operation, a *arrival) *operation {
 	length, free := a.length, multi.parts[0].buffer[multi.n:]
 	if a.kind == extended.Notice {
 		length = 0
@@ -129,7 +129,7 @@ func (x *inbox) carve(multi *operation, a *arrival) *operation {
 	return o
 }
 
-func (x *inbox) keep(a *arrival) {
+func (x *matcher) keep(a *arrival) {
 	m := x.owner.domain.messages.take()
 	room := m.body[:0]
 	m.arrival = *a
@@ -137,19 +137,19 @@ func (x *inbox) keep(a *arrival) {
 	m.body = room
 	x.held += m.cost()
 	if x.waiting.add(m); m.kind == extended.Offer {
-		m.link.offersWaiting++
+		m.conn.offersWaiting++
 	}
 }
 
 // take removes a message from those that wait. It is held until it is forgotten.
-func (x *inbox) take(m *message) {
+func (x *matcher) take(m *message) {
 	if x.waiting.remove(m); m.kind == extended.Offer {
-		m.link.offersWaiting--
+		m.conn.offersWaiting--
 	}
 }
 
 // post gives a receive the oldest message that it takes, or leaves it to wait.
-func (x *inbox) post(o *operation) {
+func (x *matcher) post(o *operation) {
 	m := x.waiting.oldest(&o.key, o.ignore)
 	if m != nil && o.op != OpRecvMulti {
 		x.take(m)
@@ -159,7 +159,7 @@ func (x *inbox) post(o *operation) {
 	if x.posted.add(o); m == nil {
 		return
 	}
-	for o.refs++; m != nil && o.inInbox.List() != nil; m = x.waiting.oldest(&o.key, o.ignore) {
+	for o.refs++; m != nil && o.inMatcher.List() != nil; m = x.waiting.oldest(&o.key, o.ignore) {
 		if part := x.carve(o, &m.arrival); part != nil {
 			x.take(m)
 			x.hand(m, part)
@@ -168,11 +168,11 @@ func (x *inbox) post(o *operation) {
 	o.drop(nil)
 }
 
-func (x *inbox) unpost(o *operation) { x.posted.remove(o) }
+func (x *matcher) unpost(o *operation) { x.posted.remove(o) }
 
 // hand gives a message that was taken to o, or discards it if o is nil.
-func (x *inbox) hand(m *message, o *operation) {
-	l, answered := m.link, m.hasTicket
+func (x *matcher) hand(m *message, o *operation) {
+	l, answered := m.conn, m.hasTicket
 	if o != nil {
 		l.deliver(&m.arrival, o)
 	} else if answered {
@@ -180,37 +180,37 @@ func (x *inbox) hand(m *message, o *operation) {
 	}
 	if x.forget(m); answered { // to advance could end a multi-receive that has more to take
 		l.transmit()
-		l.land()
+		l.completeInOrder()
 	}
 }
 
-// forget frees a message that was taken, and with its room pays debts: its own link's first.
-func (x *inbox) forget(m *message) {
+// forget frees a message that was taken, and with its room pays debts: its own conn's first.
+func (x *matcher) forget(m *message) {
 	x.held -= m.cost()
-	x.pay(m.link, m.cost())
-	for x.debtors.Len() > 0 && x.held-x.owed < x.limit {
-		l := *x.debtors.At(0)
-		if x.pay(l, x.limit-(x.held-x.owed)); l.debt == 0 {
-			l.inDebtors = false
-			x.debtors.Drop()
+	x.pay(m.conn, m.cost())
+	for x.withholding.Len() > 0 && x.held-x.owed < x.limit {
+		l := *x.withholding.At(0)
+		if x.pay(l, x.limit-(x.held-x.owed)); l.withheld == 0 {
+			l.inWithholding = false
+			x.withholding.Drop()
 		}
 	}
-	if m.link = nil; cap(m.body) <= slotSize {
+	if m.conn = nil; cap(m.body) <= slotSize {
 		x.owner.domain.messages.put(m)
 	}
 }
 
-func (x *inbox) pay(l *link, most int) {
-	if paid := min(most, l.debt); paid > 0 {
-		l.debt -= paid
+func (x *matcher) pay(c *conn, most int) {
+	if paid := min(most, c.withheld); paid > 0 {
+		c.withheld -= paid
 		x.owed -= paid
-		l.flow.local.Room += uint32(paid)
-		l.report()
+		c.flow.local.Room += uint32(paid)
+		c.report()
 	}
 }
 
 // purge forgets the waiting messages that doomed picks.
-func (x *inbox) purge(doomed func(*message) bool) {
+func (x *matcher) purge(doomed func(*message) bool) {
 	for _, m := range x.waiting.all.Values() {
 		if doomed(m) {
 			x.take(m)
@@ -219,21 +219,21 @@ func (x *inbox) purge(doomed func(*message) bool) {
 	}
 }
 
-// sever settles with a link that has ended. The messages that it only offered are lost.
-func (x *inbox) sever(l *link) {
-	if x.pay(l, l.debt); l.offersWaiting > 0 {
-		x.purge(func(m *message) bool { return m.link == l && m.kind == extended.Offer })
+// sever settles with a conn that has ended. The messages that it only offered are lost.
+func (x *matcher) sever(c *conn) {
+	if x.pay(c, c.withheld); c.offersWaiting > 0 {
+		x.purge(func(m *message) bool { return m.conn == c && m.kind == extended.Offer })
 	}
 }
 
 // overfull reports whether peers that are gone have left so much that no new ones should come.
-func (x *inbox) overfull() bool { return (x.held-x.owed-maxAllowance)/2 > x.limit }
+func (x *matcher) overfull() bool { return (x.held-x.owed-maxAllowance)/2 > x.limit }
 
 // eachPosted calls visit with each receive that waits, oldest first. It may unpost that one.
-func (x *inbox) eachPosted(visit func(*operation)) {
+func (x *matcher) eachPosted(visit func(*operation)) {
 	x.mergeLane()
 	for _, o := range x.owner.live.Values() {
-		if o.inInbox.List() != nil {
+		if o.inMatcher.List() != nil {
 			visit(o)
 		}
 	}

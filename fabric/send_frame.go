@@ -51,22 +51,22 @@ func (f *frame) fits(size int) bool {
 }
 
 // reserve makes room in the frame for a record with a body of the given size.
-func (l *link) reserve(size int) bool {
-	f := &l.frame
+func (c *conn) reserve(size int) bool {
+	f := &c.frame
 	if f.slot != nil {
 		if f.fits(size) {
 			return true
 		}
-		if l.sendFrame(); f.slot != nil {
+		if c.sendFrame(); f.slot != nil {
 			return false
 		}
 	}
-	if l.flow.credits() <= 1 || !l.hasRoom(1) {
+	if c.flow.credits() <= 1 || !c.hasRoom(1) {
 		return false
 	}
-	slot, err := l.rail.pool.takeSlot(slotSize)
+	slot, err := c.device.pool.takeSlot(slotSize)
 	if err != nil {
-		l.abort(err)
+		c.abort(err)
 		return false
 	}
 	f.slot = slot[:extended.HeaderSize]
@@ -74,22 +74,22 @@ func (l *link) reserve(size int) bool {
 }
 
 // reserveMessage is reserve for a record that takes room at the peer.
-func (l *link) reserveMessage(size int) bool {
+func (c *conn) reserveMessage(size int) bool {
 	cost := uint32(size + extended.Overhead)
-	if l.flow.room() < cost || !l.reserve(size) {
+	if c.flow.room() < cost || !c.reserve(size) {
 		return false
 	}
-	l.flow.spent += cost
+	c.flow.spent += cost
 	return true
 }
 
 // pack takes a short send as it is posted, if it can start now.
-func (l *link) pack(op *Operation, length int) bool {
-	f, cost := &l.frame, uint32(length+extended.Overhead)
-	if l.flow.room() < cost || !f.fits(length) && !l.reserve(length) {
+func (c *conn) pack(op *Operation, length int) bool {
+	f, cost := &c.frame, uint32(length+extended.Overhead)
+	if c.flow.room() < cost || !f.fits(length) && !c.reserve(length) {
 		return false
 	}
-	l.flow.spent += cost
+	c.flow.spent += cost
 	if used := len(f.slot); op.Flags&WithData == 0 && op.More == nil {
 		start := used + extended.PutSimple(f.slot[used:cap(f.slot)], opTraits[op.Op].space, op.Tag, length)
 		f.slot = f.slot[:start+length]
@@ -98,36 +98,36 @@ func (l *link) pack(op *Operation, length int) bool {
 		r := extended.Record{Kind: extended.Eager, Space: opTraits[op.Op].space, Tag: op.Tag, Data: op.Data, HasData: op.Flags&WithData != 0}
 		f.slot = op.gather(r.Append(f.slot, length))
 	}
-	l.endpoint.countIn(op.Flags)
+	c.endpoint.countIn(op.Flags)
 	f.sends.Next().describe(op, length)
 	f.awaited = f.awaited || op.Flags&Silent == 0 || op.Counter != nil
-	if f.count++; !l.isStreaming() || f.count >= frameSends {
-		l.sendFrame()
+	if f.count++; !c.isStreaming() || f.count >= frameSends {
+		c.sendFrame()
 	} else {
-		l.hold()
+		c.hold()
 	}
 	return true
 }
 
 // startMessage sends a short message, or offers a long one for the peer to read.
-func (l *link) startMessage(o *operation) (bool, error) {
+func (c *conn) startMessage(o *operation) (bool, error) {
 	r, size := o.record(extended.Eager), o.length
 	if o.length > extended.MaxEager {
 		r.Kind, size = extended.Offer, len(o.parts)*verbs.RemoteSize
 	}
 	ticketed := r.Kind == extended.Offer || o.flags&Delivered != 0
-	if ticketed && !l.answers.hasTicket() || !l.reserveMessage(size) {
+	if ticketed && !c.answers.hasTicket() || !c.reserveMessage(size) {
 		return false, nil
 	}
-	o.link = l
+	o.conn = c
 	if r.Kind == extended.Offer {
-		if err := l.encodeOffer(o); err != nil {
-			l.flow.spent -= uint32(size + extended.Overhead)
+		if err := c.encodeOffer(o); err != nil {
+			c.flow.spent -= uint32(size + extended.Overhead)
 			return false, err
 		}
 	}
-	f := &l.frame
-	if f.slot = l.track(o, &r, ticketed).Append(f.slot, size); r.Kind == extended.Offer {
+	f := &c.frame
+	if f.slot = c.track(o, &r, ticketed).Append(f.slot, size); r.Kind == extended.Offer {
 		f.slot = append(f.slot, o.copied...)
 	} else {
 		f.slot = o.gather(f.slot)
@@ -136,10 +136,10 @@ func (l *link) startMessage(o *operation) (bool, error) {
 	return true, nil
 }
 
-func (l *link) encodeOffer(o *operation) error {
+func (c *conn) encodeOffer(o *operation) error {
 	o.copied = o.copied[:0]
 	for i := range o.parts {
-		remote, err := o.parts[i].expose(l.rail)
+		remote, err := o.parts[i].expose(c.device)
 		if err != nil {
 			return err
 		}
@@ -149,13 +149,13 @@ func (l *link) encodeOffer(o *operation) error {
 }
 
 // startNotice tells the peer of the write that o has posted.
-func (l *link) startNotice(o *operation) bool {
+func (c *conn) startNotice(o *operation) bool {
 	const size = 4
-	if !l.reserveMessage(size) {
+	if !c.reserveMessage(size) {
 		return false
 	}
 	r := o.record(extended.Notice)
-	l.frame.slot = binary.BigEndian.AppendUint32(l.track(o, &r, false).Append(l.frame.slot, size), uint32(o.length))
+	c.frame.slot = binary.BigEndian.AppendUint32(c.track(o, &r, false).Append(c.frame.slot, size), uint32(o.length))
 	return true
 }
 
@@ -164,55 +164,55 @@ func (o *operation) record(kind extended.Kind) extended.Record {
 }
 
 // track makes o end with the peer's answer to r, or else with the frame that r goes in.
-func (l *link) track(o *operation, r *extended.Record, ticketed bool) *extended.Record {
+func (c *conn) track(o *operation, r *extended.Record, ticketed bool) *extended.Record {
 	o.refs++
 	if o.started = true; ticketed {
-		r.HasTicket, r.Ticket = true, l.answers.issueTicket(o)
+		r.HasTicket, r.Ticket = true, c.answers.issueTicket(o)
 		return r
 	}
-	l.frame.sends.Next().op = o
-	l.frame.count++
-	l.frame.awaited = true
+	c.frame.sends.Next().op = o
+	c.frame.count++
+	c.frame.awaited = true
 	return r
 }
 
 // sendFrame hands the frame to the device, as far as there are credits for it.
-func (l *link) sendFrame() {
-	for f := &l.frame; f.slot != nil && l.flow.credits() > 1 && l.hasRoom(1); {
-		rest, behind := f.slot[f.cut:], l.busy > 0 // a header takes the place of what has left
-		if len(rest) > extended.NarrowSlot && !l.flow.peer.Wide {
+func (c *conn) sendFrame() {
+	for f := &c.frame; f.slot != nil && c.flow.credits() > 1 && c.hasRoom(1); {
+		rest, behind := f.slot[f.cut:], c.busy > 0 // a header takes the place of what has left
+		if len(rest) > extended.NarrowSlot && !c.flow.peer.Wide {
 			f.cut += extended.NarrowSlot - extended.HeaderSize
-			l.sendCopy(rest[extended.HeaderSize:extended.NarrowSlot])
+			c.sendCopy(rest[extended.HeaderSize:extended.NarrowSlot])
 			continue
 		}
 		if f.count >= frameSends/2 {
 			f.burstEnd = clock.Now().Add(burstPause)
 		}
-		r := request{slot: f.slot, sends: int32(f.count), replies: f.replies, quiet: !f.awaited && l.mayBeQuiet(l.endpoint.sends)}
-		if f.slot, f.cut = nil, 0; !l.postWithHeader(r, rest, false) {
+		r := request{slot: f.slot, sends: int32(f.count), replies: f.replies, quiet: !f.awaited && c.mayBeQuiet(c.endpoint.sends)}
+		if f.slot, f.cut = nil, 0; !c.postWithHeader(r, rest, false) {
 			return
 		}
 		if f.count, f.awaited, f.replies = 0, false, false; behind {
-			_ = l.qp.PostSend() // it has waited long enough; with no requests there is no error
+			_ = c.qp.PostSend() // it has waited long enough; with no requests there is no error
 		}
 	}
 }
 
 // What is quiet stays posted until more follows, so it may take only a part of the depth.
-func (l *link) mayBeQuiet(sends int) bool { return 2*sends <= l.endpoint.config.SendDepth }
+func (c *conn) mayBeQuiet(sends int) bool { return 2*sends <= c.endpoint.config.SendDepth }
 
 // sendCopy sends a piece of the frame, or with none only a header.
-func (l *link) sendCopy(piece []byte) {
-	slot, err := l.rail.pool.takeSlot(extended.NarrowSlot)
+func (c *conn) sendCopy(piece []byte) {
+	slot, err := c.device.pool.takeSlot(extended.NarrowSlot)
 	if err != nil {
-		l.abort(err)
+		c.abort(err)
 		return
 	}
-	l.postWithHeader(request{slot: slot, quiet: true}, append(slot[:extended.HeaderSize], piece...), len(piece) > 0)
+	c.postWithHeader(request{slot: slot, quiet: true}, append(slot[:extended.HeaderSize], piece...), len(piece) > 0)
 }
 
 // completeSends ends count sends, from the one at first.
-func (l *link) completeSends(first, count int, err error) {
+func (l *conn) completeSends(first, count int, err error) {
 	e, to := l.endpoint, l.peer.addr
 	for i := range count {
 		s := l.frame.sends.At(first + i)
@@ -235,13 +235,13 @@ func (l *link) completeSends(first, count int, err error) {
 }
 
 // dropFrame fails the sends that have not left, once the connection is over.
-func (l *link) dropFrame() {
-	f := &l.frame
+func (c *conn) dropFrame() {
+	f := &c.frame
 	posted := f.sends.Len() - f.count
 	if f.count > 0 {
-		l.completeSends(posted, f.count, l.err)
+		c.completeSends(posted, f.count, c.err)
 	}
 	f.sends.Truncate(posted)
-	l.rail.pool.putSlot(f.slot)
+	c.device.pool.putSlot(f.slot)
 	f.slot, f.cut, f.count, f.replies = nil, 0, 0, false
 }

@@ -17,15 +17,15 @@ import (
 // maxEvents is how many unread events make an endpoint refuse new connections.
 const maxEvents = 1 << 16
 
-// A roster has the peers of an endpoint that makes its connections on demand.
+// A peerTable has the peers of an endpoint that makes its connections on demand.
 //
 // Two peers usually have one connection. They may have more, as each sends on
 // the first that it got and receives on all. So order is kept however they meet.
-type roster struct {
+type peerTable struct {
 	endpoint     *Endpoint
 	id           uint64 // tells this endpoint from an earlier one at its address
 	shortcutPort uint16
-	peers        map[Addr]*peer
+	byAddr       map[Addr]*peer
 	recent       *peer
 	lost         [2]map[Addr]bool // the latest peers whose connections ended, in two generations
 
@@ -34,9 +34,9 @@ type roster struct {
 	dialTurns int
 }
 
-// An acquaintance is what a roster knows of a peer.
-type acquaintance struct {
-	links      []*link // those that have not concluded
+// A peerState is what a peerTable knows of a peer.
+type peerState struct {
+	conns      []*conn // those that have not concluded
 	id         uint64
 	staleDials uint32 // its dials up to this one were begun before it accepted ours
 	queued     bool   // it is in undialed
@@ -45,9 +45,9 @@ type acquaintance struct {
 	expected   bool // a group waits for it, so it may be yet to start
 }
 
-func (e *Endpoint) enableRoster(listeners []*verbs.Listener) {
-	r := &roster{endpoint: e, id: rand.Uint64() | 1, peers: map[Addr]*peer{}}
-	if e.roster = r; e.config.Type == DGRAM {
+func (e *Endpoint) enablePeerTable(listeners []*verbs.Listener) {
+	r := &peerTable{endpoint: e, id: rand.Uint64() | 1, byAddr: map[Addr]*peer{}}
+	if e.peers = r; e.config.Type == DGRAM {
 		e.maxMessage = extended.MaxEager
 	}
 	if len(listeners) > 1 {
@@ -55,33 +55,33 @@ func (e *Endpoint) enableRoster(listeners []*verbs.Listener) {
 	}
 	e.tasks.start()
 	for i, l := range listeners {
-		e.tasks.serve(l, func(request *verbs.Request) { r.answer(e.domain.rails[i], request) })
+		e.tasks.serve(l, func(request *verbs.Request) { r.answer(e.domain.devices[i], request) })
 	}
 }
 
-func (r *roster) find(addr Addr) *peer {
+func (r *peerTable) find(addr Addr) *peer {
 	if r.recent == nil || r.recent.addr != addr {
-		r.recent = r.peers[addr]
+		r.recent = r.byAddr[addr]
 	}
 	return r.recent
 }
 
-func (r *roster) add(addr Addr) *peer {
+func (r *peerTable) add(addr Addr) *peer {
 	p := r.find(addr)
 	if p == nil {
 		p = &peer{addr: addr}
-		r.peers[addr] = p
+		r.byAddr[addr] = p
 	}
 	return p
 }
 
-func (r *roster) hasRoomFor(addr Addr) bool {
-	return len(r.peers) < r.endpoint.config.MaxPeers || r.peers[addr] != nil
+func (r *peerTable) hasRoomFor(addr Addr) bool {
+	return len(r.byAddr) < r.endpoint.config.MaxPeers || r.byAddr[addr] != nil
 }
 
-func (r *roster) enqueue(o *operation) {
+func (r *peerTable) enqueue(o *operation) {
 	if !r.hasRoomFor(o.peer) {
-		o.drop(fmt.Errorf("%w: the endpoint has %d peers, which is its MaxPeers", ErrLimit, len(r.peers)))
+		o.drop(fmt.Errorf("%w: the endpoint has %d peers, which is its MaxPeers", ErrLimit, len(r.byAddr)))
 		return
 	}
 	p := r.add(o.peer)
@@ -91,7 +91,7 @@ func (r *roster) enqueue(o *operation) {
 }
 
 // expect connects to a member of a group, whose death would otherwise go unnoticed.
-func (r *roster) expect(addr Addr) {
+func (r *peerTable) expect(addr Addr) {
 	p := r.add(addr)
 	p.expected = true
 	r.want(p)
@@ -100,69 +100,69 @@ func (r *roster) expect(addr Addr) {
 // maxLost is how many lost peers are sure to be remembered.
 const maxLost = 256
 
-func (r *roster) hasLost(addr Addr) bool {
+func (r *peerTable) hasLost(addr Addr) bool {
 	return r != nil && addr != Addr{} && r.lost[0] != nil && r.find(addr) == nil && (r.lost[0][addr] || r.lost[1][addr])
 }
 
 // lookFor dials a peer that was lost, so that a receive which came too late to fail with it does not wait for ever.
-func (r *roster) lookFor(addr Addr) {
+func (r *peerTable) lookFor(addr Addr) {
 	p := r.add(addr)
 	p.missed = true
 	r.want(p)
 }
 
 // recognize ends the connections of an earlier endpoint at a peer's address. It polls.
-func (r *roster) recognize(addr Addr, hello *extended.Hello) {
+func (r *peerTable) recognize(addr Addr, hello *extended.Hello) {
 	if p := r.find(addr); p != nil && p.id != hello.ID {
-		for len(p.links) > 0 {
-			p.links[0].recall(driver.Errorf(ErrUnreachable, "the peer at %v has restarted", addr))
+		for len(p.conns) > 0 {
+			p.conns[0].closeNow(driver.Errorf(ErrUnreachable, "the peer at %v has restarted", addr))
 		}
 		p.staleDials = 0
 	}
 }
 
 // join gives a peer that was recognized a connection that has been made.
-func (r *roster) join(addr Addr, l *link, hello *extended.Hello) *peer {
+func (r *peerTable) join(addr Addr, c *conn, hello *extended.Hello) *peer {
 	p := r.add(addr)
-	p.id, p.expected, p.missed, l.peer, l.open = hello.ID, false, false, p, true
-	if p.links = append(p.links, l); p.out == nil {
-		p.out = l
+	p.id, p.expected, p.missed, c.peer, c.open = hello.ID, false, false, p, true
+	if p.conns = append(p.conns, c); p.out == nil {
+		p.out = c
 	}
 	return p
 }
 
-// lose turns a peer's operations away from a link that has failed.
-func (r *roster) lose(l *link) {
-	if p := l.peer; p != nil && p.out == l {
+// lose turns a peer's operations away from a conn that has failed.
+func (r *peerTable) lose(c *conn) {
+	if p := c.peer; p != nil && p.out == c {
 		p.out = nil
-		if at := slices.IndexFunc(p.links, func(other *link) bool { return other.err == nil }); at >= 0 {
-			p.out = p.links[at]
+		if at := slices.IndexFunc(p.conns, func(other *conn) bool { return other.err == nil }); at >= 0 {
+			p.out = p.conns[at]
 		}
 	}
 }
 
-// part takes a link that has concluded from its peer.
-func (r *roster) part(l *link) {
-	l.peer.links = slices.DeleteFunc(l.peer.links, func(other *link) bool { return other == l })
+// part takes a conn that has concluded from its peer.
+func (r *peerTable) part(c *conn) {
+	c.peer.conns = slices.DeleteFunc(c.peer.conns, func(other *conn) bool { return other == c })
 	if r.lost[0] == nil || len(r.lost[0]) == maxLost {
 		r.lost = [2]map[Addr]bool{{}, r.lost[0]}
 	}
-	r.lost[0][l.peer.addr] = true
-	r.mourn(l.peer, l.err)
+	r.lost[0][c.peer.addr] = true
+	r.failReceivesFrom(c.peer, c.err)
 }
 
-// mourn fails the receives that only a lost peer could meet, once all of its messages are in.
-func (r *roster) mourn(p *peer, cause error) {
+// failReceivesFrom fails the receives that only a lost peer could meet, once all of its messages are in.
+func (r *peerTable) failReceivesFrom(p *peer, cause error) {
 	e := r.endpoint
-	if len(p.links) > 0 || e.closed {
+	if len(p.conns) > 0 || e.closed {
 		return
 	}
 	if r.prune(p); e.config.Type == DGRAM {
 		return
 	}
 	e.config.Events.add(Event{Kind: EventDisconnected, Endpoint: e, Peer: p.addr, Err: cause})
-	if e.inbox.mergeLane(); e.inbox.posted.directed > 0 && e.config.Shared == nil {
-		e.inbox.eachPosted(func(o *operation) {
+	if e.matcher.mergeLane(); e.matcher.posted.directed > 0 && e.config.Shared == nil {
+		e.matcher.eachPosted(func(o *operation) {
 			if o.peer == p.addr {
 				o.withdraw(cause)
 			}
@@ -171,9 +171,9 @@ func (r *roster) mourn(p *peer, cause error) {
 }
 
 // prune forgets a peer that has no connection and is not about to get one.
-func (r *roster) prune(p *peer) {
-	if len(p.links) == 0 && !p.queued && !p.dialing {
-		delete(r.peers, p.addr)
+func (r *peerTable) prune(p *peer) {
+	if len(p.conns) == 0 && !p.queued && !p.dialing {
+		delete(r.byAddr, p.addr)
 		r.recent = nil
 	}
 }
@@ -188,14 +188,14 @@ func lostPeer(cause error) error {
 	return cause
 }
 
-func (r *roster) shut() {
-	for _, p := range r.peers {
+func (r *peerTable) shut() {
+	for _, p := range r.byAddr {
 		p.failWaiting(errEndpointClosed)
 	}
 }
 
 // answer accepts or rejects a dial.
-func (r *roster) answer(on *rail, request *verbs.Request) {
+func (r *peerTable) answer(on *domainDevice, request *verbs.Request) {
 	e := r.endpoint
 	data, offered := extended.ParseConnData(request.Offer().Data)
 	hello, ok := extended.ParseHello(data)
@@ -216,9 +216,9 @@ func (r *roster) answer(on *rail, request *verbs.Request) {
 	}
 	if answer.Verdict == 0 {
 		r.recognize(addr, &hello)
-		l, err := e.newLink(on, verbs.RC, maxWindow)
-		if err == nil && l.accept(request, answer.Bytes(), marker(e.mode())) == nil {
-			r.join(addr, l, &hello)
+		c, err := e.newConn(on, verbs.RC, maxWindow)
+		if err == nil && c.accept(request, answer.Bytes(), marker(e.mode())) == nil {
+			r.join(addr, c, &hello)
 			e.changed.raise()
 			return
 		}
@@ -242,11 +242,11 @@ func dialerName(claimed, seen netip.AddrPort, trusted bool) netip.AddrPort {
 }
 
 // judge returns why a dial is not to be accepted, or 0.
-func (r *roster) judge(from Addr, hello *extended.Hello) extended.Verdict {
+func (r *peerTable) judge(from Addr, hello *extended.Hello) extended.Verdict {
 	e, p := r.endpoint, r.find(from)
 	events := e.config.Events
 	// A known peer too could leave more behind with each connection.
-	crowded := e.inbox.overfull() || events != nil && events.entries.Len() >= maxEvents
+	crowded := e.matcher.overfull() || events != nil && events.entries.Len() >= maxEvents
 	switch {
 	case hello.For != 0 && hello.For != r.id || e.closed:
 		return extended.Mistaken
@@ -254,23 +254,23 @@ func (r *roster) judge(from Addr, hello *extended.Hello) extended.Verdict {
 		return extended.Full
 	case p == nil:
 		return 0
-	case len(p.links) >= maxLinks && p.id == hello.ID:
+	case len(p.conns) >= maxConns && p.id == hello.ID:
 		return extended.Full
 	case !hello.Insists && r.crosses(p, hello):
 		return extended.Crossed
-	case len(p.links) > 0 && crowded:
+	case len(p.conns) > 0 && crowded:
 		return extended.Full
 	}
 	return 0
 }
 
 // crosses reports whether this end's own dial of p is the one to keep.
-func (r *roster) crosses(p *peer, hello *extended.Hello) bool {
+func (r *peerTable) crosses(p *peer, hello *extended.Hello) bool {
 	if p.out == nil {
 		return p.dialing && r.id > hello.ID
 	}
 	return p.id == hello.ID && hello.Dials <= p.staleDials
 }
 
-// maxLinks is how many connections one peer may have.
-const maxLinks = 8
+// maxConns is how many connections one peer may have.
+const maxConns = 8
