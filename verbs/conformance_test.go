@@ -10,6 +10,7 @@ import (
 
 // TestMain makes property tests repeat, unless the command line gives another seed.
 func TestMain(m *testing.M) {
+	conformance.ServeIfChild()
 	check(flag.Set("rapid.seed", "1"))
 	m.Run()
 }

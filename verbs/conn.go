@@ -19,7 +19,9 @@ type ConnConfig struct {
 	// The reads in force each way are the lesser of what the two ends ask.
 	MaxReads        int
 	MaxInboundReads int
-	// The dialer's Timeout and Retries hold for both ends.
+	// Timeout and Retries bound how long this end keeps a silent peer, whatever
+	// the peer asked for. Time in which a peer on the same machine is stopped, as
+	// in a debugger, does not count on a software device.
 	Timeout time.Duration
 	Retries int
 	// RNRRetries holds for the peer's sends, as InfiniBand has it.
@@ -29,7 +31,8 @@ type ConnConfig struct {
 	ConnectTimeout time.Duration
 	// KeepAlive is how long the peer may be silent before it is probed, so that
 	// its death is noticed on an idle connection too. The default is 5 s, and
-	// Forever turns that off.
+	// Forever turns that off. A software device needs no probe to notice, within
+	// a second, that the process of a peer on the same machine has ended.
 	KeepAlive time.Duration
 	// The dialer's TrafficClass holds for both ends.
 	TrafficClass uint8

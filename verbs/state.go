@@ -71,7 +71,8 @@ type QueuePairAttributes struct {
 	MaxReads int    // reads and atomics under way, at most the peer's MaxInboundReads; the default is 16
 	// A request fails after Retries+1 Timeouts without progress. The defaults
 	// are 7 and 2.1 s. Software devices resend sooner, by the measured round
-	// trip, at no cost in Retries.
+	// trip, at no cost in Retries. They wait for as long as a peer on the same
+	// machine is stopped, and not at all once its process has ended.
 	Timeout time.Duration
 	Retries int
 	// RNRRetries is how often a send that finds no receive is tried again: None,

@@ -119,6 +119,9 @@ func (id *identifier) start(p *C.struct_rdma_conn_param, begin func(*verbs.Queue
 	if err != nil {
 		return err
 	}
+	if id.state == offered { // rdma_accept ignores its retry_count
+		config.Retries = id.request.Offer().Retries
+	}
 	q, err := id.carrierFor(p)
 	if err != nil {
 		return err

@@ -243,12 +243,8 @@ func (c *conn) step(state int32, a *driver.QueuePairAttributes) error {
 			a.LID, a.SL = change.Path.DLID, change.Path.SL
 		}
 	case rdma.RTS:
-		if !c.accepted {
-			change.Timeout = timeoutCode(a.Timeout)
-		} else if a.Timeout = driver.Forever; change.Timeout != 0 {
-			a.Timeout = ib.Timeout(change.Timeout)
-		}
-		a.SendPSN, a.Retries, a.RNRRetries = change.SendPSN, driver.CountOrNone(int(change.Retries)), driver.CountOrNone(int(change.RNRRetries))
+		change.Timeout, change.Retries = timeoutCode(a.Timeout), count(a.Retries) // this end's own, not the dialer's
+		a.SendPSN, a.RNRRetries = change.SendPSN, driver.CountOrNone(int(change.RNRRetries))
 	}
 	if err := c.q.qp.Modify(change, fields); err != nil {
 		return c.device.refused("connect a queue pair", err)

@@ -60,7 +60,11 @@ func (s *setup) start(q *reliable.QueuePair, keepAlive time.Duration) (reliable.
 		s.tap.Close()
 		return nil, err
 	}
-	c.socket.LimitSilence(q.Patience())
+	// The limit also ends a connection whose peer keeps its window shut, as a stopped
+	// process does. On one machine nothing is lost, and a process that ends resets.
+	if remote := s.remote.Addr(); remote != s.local.Addr() && !s.device.isLocal(remote) {
+		c.socket.LimitSilence(q.Patience())
+	}
 	segment := weftSegment
 	if !c.weft || s.theirs.Markers { // some adapters take no FPDU that spans segments
 		segment = min(max(cmp.Or(c.socket.SegmentSize(), usualSegment), minSegment), mpa.MaxULPDU)

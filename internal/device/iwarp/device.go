@@ -41,6 +41,7 @@ type Kind struct{}
 type device struct {
 	reliable.Device
 	addr    netip.Addr // as it was opened: an address or a wildcard
+	isLocal func(netip.Addr) bool
 	wantCRC bool
 	capture *capture.File // or nil
 	close   func() error
@@ -60,7 +61,7 @@ type device struct {
 }
 
 func (Kind) Open(addr netip.Addr, config driver.Config) (driver.Device, error) {
-	d := &device{addr: addr, wantCRC: config.CRC, closing: map[*channel]struct{}{}}
+	d := &device{addr: addr, isLocal: address.OnThisMachine(), wantCRC: config.CRC, closing: map[*channel]struct{}{}}
 	err := d.Init(addr, config, d.dial)
 	if err == nil && config.Capture != "" {
 		if d.capture, err = capture.Open(config.Capture); err != nil {

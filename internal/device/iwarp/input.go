@@ -169,6 +169,9 @@ func (c *channel) digest(b []byte) {
 // stall stops reading while a message waits for a receive, as it has since the given time or now.
 func (c *channel) stall(stalled bool, since clock.Time) {
 	r, now := &c.in, clock.Now()
+	if now.Sub(since) > 4*graceTime { // this process was stopped, so its program has not had the time
+		since = 0
+	}
 	switch r.stalledAt = cmp.Or(since, now); {
 	case !stalled:
 		r.stalledAt = 0

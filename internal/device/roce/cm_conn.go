@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/weft-rdma/weft/internal/base/clock"
+	"github.com/weft-rdma/weft/internal/device/roce/share"
 	"github.com/weft-rdma/weft/internal/device/soft"
 	"github.com/weft-rdma/weft/internal/driver"
 	"github.com/weft-rdma/weft/internal/wire/mad"
@@ -142,6 +143,9 @@ func (c *conn) receive(p *packet, m *mad.Message) {
 		c.establish()
 	case m.Kind == mad.Pending && c.state <= accepting:
 		c.pending, c.pendingID, c.repeatIn = true, m.LocalID, max(c.repeatIn, maxRepeat/4)
+		if c.state == dialing && p.peer == weftPeer {
+			c.qp.joinNeighbour(c.Remote.Addr(), share.BlockOfID(m.LocalID))
+		}
 	case m.Kind == mad.Reject && m.Reason == mad.ReasonNoListener && c.pending && m.LocalID != c.pendingID:
 		c.Count.DropStale++ // the listener has closed, and this is not from the process that has our request
 	case m.Kind == mad.Reject:

@@ -112,7 +112,7 @@ func (c *conn) ready(peer *mad.Message, recvPSN uint32) error {
 	a.RemoteQP, a.RecvPSN, a.SendPSN = peer.QP, recvPSN, peer.PSN
 	a.MaxInboundReads = driver.CountOrNone(min(driver.Count(c.config.MaxInboundReads), int(peer.Reads)))
 	a.MaxReads = driver.CountOrNone(min(driver.Count(c.config.MaxReads), int(peer.InboundReads)))
-	a.Timeout, a.Retries = timeoutOf(c.request.AckTimeout), driver.CountOrNone(int(c.request.Retries))
+	a.Timeout, a.Retries = timeoutOf(timeoutCode(c.config.Timeout)), c.config.Retries
 	a.RNRRetries, a.RNRDelay = driver.CountOrNone(int(peer.RNRRetries)), c.config.RNRDelay
 	for _, state := range [...]driver.State{driver.StateReadyToReceive, driver.StateReadyToSend} {
 		if err := q.step(state, &a); err != nil {
@@ -122,6 +122,7 @@ func (c *conn) ready(peer *mad.Message, recvPSN uint32) error {
 	q.flow.learn(c.flow.peer, share.BlockOfQP(peer.QP))
 	if c.flow.peer == weftPeer {
 		q.requester.fit(roomIn(peer.QKey), q.mtu)
+		q.joinNeighbour(c.Remote.Addr(), share.BlockOfID(c.remoteID))
 	}
 	c.state, q.requester.paused = accepting, true
 	return nil
@@ -160,6 +161,7 @@ func (c *conn) retryWithLowerMTU(info []byte) {
 
 // renew makes the request a new one from its next repetition on, as the peer may remember its refusal.
 func (c *conn) renew() {
+	c.qp.leaveNeighbour()
 	delete(c.conns, c.id)
 	c.id, c.pending = c.freeID(), false
 	c.conns[c.id] = c

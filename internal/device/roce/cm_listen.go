@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"net/netip"
 	"slices"
 
@@ -48,7 +47,7 @@ func (d *device) listen(addr netip.AddrPort, config driver.ListenConfig) (driver
 		service = mad.SpaceSDP.Service(addr.Port())
 	}
 	matches := func(local netip.Addr) bool { return address.Matches(addr.Addr(), local) }
-	l := &listener{device: d, addr: addr, config: config, release: func() {}}
+	l := &listener{device: d, addr: addr, config: config}
 	for _, local := range d.addrs {
 		if matches(local) {
 			l.keys = append(l.keys, serviceKey{local, service})
@@ -57,8 +56,7 @@ func (d *device) listen(addr netip.AddrPort, config driver.ListenConfig) (driver
 	if l.keys == nil {
 		return nil, soft.NotLocal(d.addrs)
 	}
-	// The claim is an exchange with another process, so it is made without the lock.
-	release, err := d.host.ClaimService(service, matches, l.lose)
+	release, err := d.host.ClaimService(service, matches)
 	if err != nil {
 		return nil, err
 	}
@@ -76,7 +74,7 @@ func (l *listener) register(release func()) error {
 	if d.Closed {
 		return soft.ErrDeviceClosed
 	}
-	if l.err != nil || slices.ContainsFunc(l.keys, func(key serviceKey) bool { return d.cm.listeners[key] != nil }) {
+	if slices.ContainsFunc(l.keys, func(key serviceKey) bool { return d.cm.listeners[key] != nil }) {
 		return share.ErrTaken
 	}
 	for _, key := range l.keys {
@@ -143,22 +141,13 @@ func (c *conn) tellPending() {
 	}
 }
 
-func (l *listener) closeWith(cause error) {
+func (l *listener) Close() error {
 	l.device.enter()
-	wasOpen := l.shut(cause)
+	wasOpen := l.shut(soft.ErrListenerClosed)
 	l.device.leave()
 	if wasOpen {
 		l.release()
 	}
-}
-
-func (l *listener) lose() {
-	l.closeWith(fmt.Errorf("%w: another process took port %d while the holder of UDP port %d was being replaced",
-		driver.ErrAddrInUse, l.addr.Port(), ib.Port))
-}
-
-func (l *listener) Close() error {
-	l.closeWith(soft.ErrListenerClosed)
 	return nil
 }
 

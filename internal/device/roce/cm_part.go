@@ -53,8 +53,10 @@ func (c *conn) receiveDisconnect(m *mad.Message) {
 	}
 }
 
+const maxProbeInterval = time.Second
+
 // probeInterval is the time between the probes of a peer that is silent.
-const probeInterval = time.Second
+func (c *conn) probeInterval() time.Duration { return min(maxProbeInterval, c.qp.Attributes.Timeout) }
 
 // keepAlive probes an idle connection whose peer has been silent, and fails it
 // when the peer stays so for as long as a request would wait. A probe is an
@@ -62,28 +64,36 @@ const probeInterval = time.Second
 func (c *conn) keepAlive() {
 	q, r := c.qp, &c.qp.requester
 	due := q.heardAt.Add(c.config.KeepAlive)
-	interval := min(probeInterval, q.Attributes.Timeout)
+	interval := c.probeInterval()
 	if q.heardAt >= c.probedAt {
 		c.silence, c.before = 0, nil
 	}
 	switch {
 	case c.now < due:
-		c.timers.Set(&c.timer, c.roundUp(due, min(probeInterval, c.config.KeepAlive/4)))
+		c.timers.Set(&c.timer, c.roundUp(due, min(maxProbeInterval, c.config.KeepAlive/4)))
+		return
+	case q.liveness.suspended:
 		return
 	case r.highest > r.unacked: // the requester is asking already
-	case c.silence >= q.Patience():
-		q.failAside(fmt.Errorf("%w: %v answered no probe in %v: its process has ended or stopped, or the network has failed%s",
-			driver.ErrUnreachable, c.Remote.Addr(), c.silence.Round(time.Millisecond), c.troubleSince(cmp.Or(c.before, c.Count))))
+		c.timers.Set(&c.timer, c.now.Add(interval))
 		return
-	default:
-		if c.silence > 0 && c.before == nil {
-			c.before = new(*c.Count)
-		}
-		c.silence, c.probedAt = c.silence+interval, c.now
-		h := ib.Header{Opcode: ib.WriteOnly, AckRequest: true, DestQP: q.Attributes.RemoteQP, PSN: ib.PSN(r.unacked - 1)}
-		c.out.send(&q.flow, &h, nil)
-		r.probed = true
 	}
+	switch q.judgeSilence(c.silence, interval) {
+	case suspend:
+		return
+	case giveUp:
+		q.failAside(fmt.Errorf("%w: %v answered no probe in %v: %s%s", driver.ErrUnreachable,
+			c.Remote.Addr(), c.silence.Round(time.Millisecond), q.causesOfSilence(), c.troubleSince(cmp.Or(c.before, c.Count))))
+		return
+	case tryAgain:
+	}
+	if c.silence > 0 && c.before == nil {
+		c.before = new(*c.Count)
+	}
+	c.silence, c.probedAt = c.silence+interval, c.now
+	h := ib.Header{Opcode: ib.WriteOnly, AckRequest: true, DestQP: q.Attributes.RemoteQP, PSN: ib.PSN(r.unacked - 1)}
+	c.out.send(&q.flow, &h, nil)
+	r.probed = true
 	c.timers.Set(&c.timer, c.now.Add(interval))
 }
 

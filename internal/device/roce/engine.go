@@ -28,6 +28,8 @@ type engine struct {
 	timers clock.Timers
 	cm     manager
 
+	neighbours neighbours
+
 	addrs      []netip.Addr
 	groupAddrs []netip.Addr // those of addrs that carry multicast
 	mtus       map[netip.Addr]int

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/weft-rdma/weft/internal/device/roce/share"
 	"github.com/weft-rdma/weft/internal/device/soft"
 	"github.com/weft-rdma/weft/internal/driver"
 	"github.com/weft-rdma/weft/internal/wire/ib"
@@ -30,7 +31,10 @@ func (q *queuePair) explainNAK(s *soft.Send, syndrome ib.Syndrome) error {
 // explainSilence says what is known of a peer that has not answered since the counters were before.
 func (q *queuePair) explainSilence(waited time.Duration, before *driver.Counters) error {
 	a := &q.Attributes
-	const dead = "its process has ended or stopped, or the network has failed"
+	if q.peerHasEnded() {
+		return fmt.Errorf("%w: %w", driver.StatusRetryExceeded, q.explainEnd())
+	}
+	dead := q.causesOfSilence()
 	causes := dead
 	// A responder tells of a PSN that is ahead only once, and is silent from then on.
 	neverAgreed := q.conn == nil && q.requester.unacked == int64(a.SendPSN)
@@ -45,6 +49,23 @@ func (q *queuePair) explainSilence(waited time.Duration, before *driver.Counters
 	}
 	return fmt.Errorf("%w: %w: queue pair %#x at %v acknowledged nothing in %v: %s%s", driver.StatusRetryExceeded,
 		driver.ErrUnreachable, a.RemoteQP, a.Remote, waited.Round(time.Millisecond), causes, q.troubleSince(before))
+}
+
+func (q *queuePair) causesOfSilence() string {
+	if n := q.liveness.neighbour; n != nil && n.news == share.Running {
+		return "its process is running, so its queue pair has gone or packets are being lost"
+	}
+	return "its process has ended or stopped, or the network has failed"
+}
+
+// explainEnd is the error of a queue pair whose peer's block no process has.
+func (q *queuePair) explainEnd() error {
+	addr := q.liveness.neighbour.key.addr
+	if q.conn == nil && !q.established {
+		return fmt.Errorf("%w: no process has queue pair %#x at %v: it has ended, or else check Remote and RemoteQP",
+			driver.ErrUnreachable, q.Attributes.RemoteQP, addr)
+	}
+	return fmt.Errorf("%w: its process at %v has ended, or has closed its device", driver.ErrUnreachable, addr)
 }
 
 // troubleSince names the drop counters that have risen, and a failure to send.

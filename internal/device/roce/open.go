@@ -37,7 +37,7 @@ const (
 // A host hands out what the devices on one address must not have twice.
 type host interface {
 	ClaimBlock() (share.Block, error)
-	ClaimService(id uint64, matches func(netip.Addr) bool, lost func()) (release func(), err error)
+	ClaimService(id uint64, matches func(netip.Addr) bool) (release func(), err error)
 	FastPaths() []string
 }
 
@@ -61,11 +61,13 @@ func (Kind) Open(addr netip.Addr, config driver.Config) (driver.Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	port, home, err := share.Open(sockets, d.addrs, &d.Count.Relayed)
+	isLocal := address.OnThisMachine()
+	port, home, err := share.Open(sockets, d.addrs, isLocal, &d.Count.Relayed)
 	if err != nil {
 		return nil, err
 	}
 	d.sourceFor = address.SourceFor
+	d.neighbours = neighbours{port, isLocal, map[neighbourKey]*neighbour{}}
 	d.UseSleeper(sockets, config)
 	var groupAddrs []netip.Addr
 	for _, local := range locals {
@@ -119,7 +121,7 @@ func (h *soleHost) ClaimBlock() (share.Block, error) {
 	return h.last, nil
 }
 
-func (*soleHost) ClaimService(uint64, func(netip.Addr) bool, func()) (func(), error) {
+func (*soleHost) ClaimService(uint64, func(netip.Addr) bool) (func(), error) {
 	return func() {}, nil
 }
 

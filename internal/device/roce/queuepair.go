@@ -29,6 +29,7 @@ type queuePair struct {
 
 	requester requester
 	responder responder
+	liveness  liveness
 
 	established bool // a packet has come from the peer
 	heardAt     clock.Time
@@ -217,6 +218,7 @@ func (q *queuePair) failAside(cause error) {
 
 func (q *queuePair) halt(cause error) {
 	q.timers.Cancel(&q.timer)
+	q.leaveNeighbour()
 	q.responder.pending.Truncate(0)
 	q.responder.ackDue, q.responder.ackAt, q.responder.nakDue = false, 0, 0
 	if q.conn != nil {

@@ -1,6 +1,7 @@
 package roce
 
 import (
+	"math"
 	"time"
 
 	"github.com/weft-rdma/weft/internal/base/clock"
@@ -146,9 +147,14 @@ func (q *queuePair) timedOut() {
 		}
 		*r.before = *q.Count
 	}
+	verdict := q.judgeSilence(r.waited+r.timeout, r.timeout)
+	if verdict == suspend {
+		r.timedAt, r.timeFrom = 0, math.MaxInt64 // the answer will say nothing of the round trip
+		return
+	}
 	q.Count.Timeouts++
-	// Adding up timeouts, and not reading the clock, forgives a process that was suspended.
-	if r.waited += r.timeout; r.waited >= q.Patience() {
+	// Adding up timeouts, and not reading the clock, forgives this process if it was stopped.
+	if r.waited += r.timeout; verdict == giveUp {
 		q.failRequest(0, q.explainSilence(r.waited, r.before))
 		return
 	}

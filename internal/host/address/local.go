@@ -38,6 +38,16 @@ func Locals() ([]Local, error) {
 	return nil, nil
 }
 
+// OnThisMachine returns a test for the addresses that this machine has now.
+// To a lab's node, the other nodes are other machines.
+func OnThisMachine() func(netip.Addr) bool {
+	locals, _ := Locals() // on failure only loopback counts
+	inLab := node.InLab()
+	return func(addr netip.Addr) bool {
+		return addr.IsLoopback() && !inLab || slices.ContainsFunc(locals, func(l Local) bool { return l.Addr == addr })
+	}
+}
+
 // machineLocals puts the IPv4 addresses of each interface first, so that the first that suits is the same on every system.
 func machineLocals() ([]Local, error) {
 	interfaces, err := net.Interfaces()

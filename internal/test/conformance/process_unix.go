@@ -3,6 +3,7 @@
 package conformance
 
 import (
+	"errors"
 	"os"
 	"time"
 
@@ -33,3 +34,16 @@ func limitLockedMemory(size uint64) (restore func()) {
 	check(unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: min(size, old.Cur), Max: old.Max}))
 	return func() { check(unix.Setrlimit(unix.RLIMIT_MEMLOCK, &old)) }
 }
+
+// suspend stops a child as a debugger would, and returns once it has stopped.
+func suspend(child *os.Process) {
+	check(child.Signal(unix.SIGSTOP))
+	for {
+		if _, err := unix.Wait4(child.Pid, nil, unix.WUNTRACED, nil); !errors.Is(err, unix.EINTR) {
+			check(err)
+			return
+		}
+	}
+}
+
+func resume(child *os.Process) { check(child.Signal(unix.SIGCONT)) }

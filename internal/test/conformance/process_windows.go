@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"os"
 	"time"
 
 	"golang.org/x/sys/windows"
@@ -19,3 +20,15 @@ func maxFiles() int { return 1 << 24 }
 
 // limitLockedMemory does nothing: the default limit here is far below the sizes tested.
 func limitLockedMemory(uint64) (restore func()) { return func() {} }
+
+// suspend stops a child as a debugger would.
+func suspend(child *os.Process) { callOn(child, "NtSuspendProcess") }
+
+func resume(child *os.Process) { callOn(child, "NtResumeProcess") }
+
+func callOn(child *os.Process, name string) {
+	handle := must(windows.OpenProcess(windows.PROCESS_SUSPEND_RESUME, false, uint32(child.Pid)))
+	status, _, _ := windows.NewLazySystemDLL("ntdll.dll").NewProc(name).Call(uintptr(handle))
+	check(windows.CloseHandle(handle))
+	equal("the status of "+name, status, 0)
+}

@@ -12,6 +12,7 @@ var silence = group{virtual: true, tests: []test{
 	keepAliveCanBeTurnedOff, connectionOutlastsAShortOutage, unreachablePeerEndsADialOrResolution,
 	unansweredRequestIsRejectedInTheEnd, acceptanceThatIsNeverConfirmedFails, closeDoesNotWaitLongForADeadPeer,
 	restartedPeerFailsOldConnectionsAndTakesNewOnes, sendWaitsForAReceiveLongerThanItsTimeout,
+	eachEndKeepsASilentPeerForItsOwnTime,
 }}
 
 // takes checks the virtual time that work takes.
@@ -34,6 +35,29 @@ func requestToADeadPeerFailsInTheTimeThatWasSet(r *rig) {
 			refused(e.attempt(verbs.SendRequest{Op: verbs.OpRead}, verbs.StatusRetryExceeded).Err, verbs.ErrUnreachable)
 		})
 		refused(e.ended(), verbs.ErrUnreachable)
+	}
+}
+
+func eachEndKeepsASilentPeerForItsOwnTime(r *rig) {
+	const short, long = 4096 << 18, 4096 << 26 // 1.1 s and 4.6 min, which the wire can express
+	hasty, patient := verbs.ConnConfig{Timeout: short, Retries: 1, KeepAlive: short}, verbs.ConnConfig{Timeout: long, Retries: 2}
+	for _, dialerIsHasty := range []bool{false, true} {
+		r.net.Wire.SetFilter(nil)
+		dialer, acceptor := hasty, patient
+		if !dialerIsHasty {
+			dialer, acceptor = patient, hasty
+		}
+		o := r.offer(dialer)
+		o.b.conn = must(o.Accept(o.b.qp, acceptor))
+		check(o.a.conn.Wait(r.ctx))
+		o.a.reaches(o.b)
+		first, second := o.a, o.b
+		if !dialerIsHasty {
+			first, second = o.b, o.a
+		}
+		r.net.Isolate(o.a.device)
+		takes(short, 5*short, func() { refused(first.ended(), verbs.ErrUnreachable) })
+		takes(3*long-time.Minute, 3*long+time.Minute, func() { refused(second.ended(), verbs.ErrUnreachable) })
 	}
 }
 

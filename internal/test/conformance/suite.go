@@ -45,6 +45,7 @@ var groups = []group{
 	states, byHand, connections, disconnections, readiness, recovery, packetScripts, silence, limits,
 	closing, injected, model, largeSizes, footprint, leaks, churn, chosenKeys, sdpPorts, multicast, multicastScripts, foreign, lateListener,
 	adapters, delivery,
+	breakpoints, stoppedAlone, injectedSilence,
 }
 
 // Verbs runs the suite on env. Some tests measure the whole process, so the

@@ -2,40 +2,33 @@ package share
 
 import (
 	"errors"
-	"fmt"
-	"net/netip"
-	"os"
 
 	"golang.org/x/sys/unix"
 )
 
-// A beacon is an abstract Unix socket that stands for a claim, whoever the holder
-// is. By it a new holder tells a claim that is yet to be made again from none.
-const seesEveryBeacon = true
+// Here a beacon is an abstract Unix socket, which like an address belongs to one network namespace.
 
-func openBeaconSocket(addr netip.Addr, key uint64) (int, unix.Sockaddr, error) {
+func lightBeacon(name string) (putOut func(), err error) {
 	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
-	return fd, &unix.SockaddrUnix{Name: fmt.Sprintf("@weft/%d/%v/%x", os.Geteuid(), addr, key)}, err
-}
-
-// lightBeacon returns the function that puts the beacon out. The claim works without one.
-func lightBeacon(addr netip.Addr, key uint64) (putOut func(), taken bool) {
-	fd, name, err := openBeaconSocket(addr, key)
 	if err != nil {
-		return func() {}, false
+		return nil, err
 	}
-	if err := unix.Bind(fd, name); err != nil {
+	if err := unix.Bind(fd, &unix.SockaddrUnix{Name: "@" + name}); err != nil {
 		unix.Close(fd)
-		return func() {}, errors.Is(err, unix.EADDRINUSE)
+		if errors.Is(err, unix.EADDRINUSE) {
+			err = errLit
+		}
+		return nil, err
 	}
-	return func() { unix.Close(fd) }, false
+	_ = unix.Shutdown(fd, unix.SHUT_RD) // nothing reads it, so let nothing be queued
+	return func() { unix.Close(fd) }, nil
 }
 
-func beaconIsLit(addr netip.Addr, key uint64) bool {
-	fd, name, err := openBeaconSocket(addr, key)
+func beaconIsLit(name string) bool {
+	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
-		return false
+		return true // not knowing must not pass for a free port
 	}
 	defer unix.Close(fd)
-	return unix.Connect(fd, name) == nil
+	return unix.Connect(fd, &unix.SockaddrUnix{Name: "@" + name}) == nil
 }

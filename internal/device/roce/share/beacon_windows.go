@@ -1,31 +1,34 @@
 package share
 
 import (
-	"fmt"
-	"net/netip"
+	"errors"
 
 	"golang.org/x/sys/windows"
 )
 
-// A beacon is a named event that stands for a claim, whoever the holder is. Its
-// name is known only in one Windows session, so a new holder also waits for members.
-const seesEveryBeacon = false
+// Here a beacon is an event in the namespace that all sessions share.
 
-func beaconName(addr netip.Addr, key uint64) *uint16 {
-	return windows.StringToUTF16Ptr(fmt.Sprintf(`Local\weft/%v/%x`, addr, key))
-}
+func eventName(name string) *uint16 { return windows.StringToUTF16Ptr(`Global\` + name) }
 
-// lightBeacon returns the function that puts the beacon out. The claim works without one.
-// An event that exists is not a sign of another claim, since beaconIsLit may be keeping it open.
-func lightBeacon(addr netip.Addr, key uint64) (putOut func(), taken bool) {
-	event, _ := windows.CreateEvent(nil, 0, 0, beaconName(addr, key))
-	if event == 0 {
-		return func() {}, false
+func lightBeacon(name string) (putOut func(), err error) {
+	event, err := windows.CreateEvent(nil, 0, 0, eventName(name))
+	if err == nil {
+		return func() { _ = windows.CloseHandle(event) }, nil
 	}
-	return func() { _ = windows.CloseHandle(event) }, false
+	if event != 0 {
+		_ = windows.CloseHandle(event)
+	}
+	if errors.Is(err, windows.ERROR_ALREADY_EXISTS) || errors.Is(err, windows.ERROR_ACCESS_DENIED) { // the latter is another user's
+		err = errLit
+	}
+	return nil, err
 }
 
-func beaconIsLit(addr netip.Addr, key uint64) bool {
-	event, err := windows.OpenEvent(windows.SYNCHRONIZE, false, beaconName(addr, key))
-	return err == nil && windows.CloseHandle(event) == nil
+// beaconIsLit asks for a mutex, which fails either way. A handle of the event would keep it alive.
+func beaconIsLit(name string) bool {
+	mutex, err := windows.OpenMutex(windows.SYNCHRONIZE, false, eventName(name))
+	if err == nil {
+		_ = windows.CloseHandle(mutex)
+	}
+	return !errors.Is(err, windows.ERROR_FILE_NOT_FOUND)
 }

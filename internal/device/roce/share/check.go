@@ -18,25 +18,21 @@ func Check(addr netip.Addr) error {
 	if !errors.Is(err, errNoHolder) || isHeldOnWildcard() {
 		return err
 	}
-	return persist(func() error { return checkOnce(addr) })
+	return persist(context.Background(), func() error { return checkOnce(addr) })
 }
 
 func checkOnce(addr netip.Addr) error {
-	switch err := tryPort(addr); {
+	switch err := tryPort(netip.AddrPortFrom(addr, ib.Port)); {
 	case err == nil:
 		return nil
 	case !inUse(err):
 		return fmt.Errorf("UDP port %d: %w", ib.Port, address.Cause(err))
 	}
-	holder, err := greet(context.Background(), addr)
-	if err != nil {
-		return err
-	}
-	return holder.Close()
+	return checkHolder(context.Background(), addr)
 }
 
-func tryPort(addr netip.Addr) error {
-	conn, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(netip.AddrPortFrom(addr, ib.Port)))
+func tryPort(port netip.AddrPort) error {
+	conn, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(port))
 	if err != nil {
 		return err
 	}
@@ -46,5 +42,6 @@ func tryPort(addr netip.Addr) error {
 // isHeldOnWildcard reports whether the port is taken on an address that nobody has chosen.
 // Soft-RoCE holds it so and weft never does, so then there is no holder to wait for.
 func isHeldOnWildcard() bool {
-	return inUse(tryPort(netip.AddrFrom4([4]byte{127, 192 + rand.N[byte](63), rand.N[byte](255), 1 + rand.N[byte](254)})))
+	addr := netip.AddrFrom4([4]byte{127, 192 + rand.N[byte](63), rand.N[byte](255), 1 + rand.N[byte](254)})
+	return inUse(tryPort(netip.AddrPortFrom(addr, ib.Port)))
 }

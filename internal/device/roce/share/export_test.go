@@ -1,3 +1,3 @@
 package share
 
-var LightBeacon, BeaconIsLit = lightBeacon, beaconIsLit
+var Publish, LookUp, ErrLit = publish, lookUp, errLit

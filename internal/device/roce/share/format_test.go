@@ -2,21 +2,40 @@ package share
 
 import (
 	"net/netip"
+	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/weft-rdma/weft/internal/link"
 )
 
 func TestABlockKeepsItsNumbers(t *testing.T) {
-	if b := BlockOfQP(0xABC123); b != BlockOfID(0xABC12345) || b.Port() != 0x5ABC || blockKey(b) != 0xFFFF_0000_0000_0ABC {
-		t.Errorf("the block is %#x, with the port %#x and the key %#x", b, b.Port(), blockKey(b))
+	if b := BlockOfQP(0xABC123); b != BlockOfID(0xABC12345) || b.Port() != 0x5ABC || blockAt(0x5ABC) != b {
+		t.Errorf("the block is %#x, with the port %#x", b, b.Port())
 	}
 }
 
-func TestAClaimKeepsItsBytes(t *testing.T) {
-	if got := (request{verbClaim, 0x5001, 0x01060007}).encode(); string(got) != "c\x00\x50\x01\x00\x00\x00\x00\x01\x06\x00\x07" {
-		t.Errorf("the claim is %q", got)
+func TestBeaconsKeepTheirNames(t *testing.T) {
+	addr := netip.MustParseAddr("192.0.2.1")
+	for got, want := range map[string]string{
+		presenceName(netip.AddrPortFrom(addr, 0x5001)):     "weft/2/192.0.2.1/port/5001",
+		digitName(serviceName(addr, 0x01060007), 0, 0xABC): "weft/2/192.0.2.1/service/1060007/0=60",
+		digitName(serviceName(addr, 0x01060007), 1, 0xABC): "weft/2/192.0.2.1/service/1060007/1=42",
+	} {
+		if got != want {
+			t.Errorf("the name is %q, want %q", got, want)
+		}
 	}
+}
+
+func FuzzReadVersion(f *testing.F) {
+	f.Add("weft share 1\n")
+	f.Add("weft share \xFF\n")
+	f.Fuzz(func(t *testing.T, text string) {
+		if v := readVersion(strings.NewReader(text), len(greeting)); v != 0 && !strings.HasPrefix(text, family+strconv.Itoa(v)) {
+			t.Errorf("%q is read as version %d", text, v)
+		}
+	})
 }
 
 func TestARelayedPacketKeepsItsBytes(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 )
 
 // A firewall may let only port 4791 through, so a block's port on another
-// address is used only while it answers probes. A holder does not answer: its
+// machine is used only while it answers probes. A holder does not answer: its
 // peers gain nothing by leaving the standard port.
 //
 // A probe and its answer are four bytes that say which, and eight that the
@@ -36,6 +36,9 @@ type path struct {
 
 // reaches reports whether packets from src get to a block's port at dst, and probes when that is due.
 func (p *Port) reaches(src, dst netip.AddrPort, now clock.Time) bool {
+	if p.isLocal(dst.Addr()) && p.ifPresent(dst.Addr(), blockAt(dst.Port()), now) != 0 {
+		return true
+	}
 	known := p.paths[dst]
 	if known == nil {
 		if len(p.paths) == maxPaths {
@@ -66,7 +69,7 @@ func (p *Port) answerProbe(d *link.Datagram, now clock.Time) bool {
 	nonce := binary.BigEndian.Uint64(d.Data[4:])
 	switch string(d.Data[:4]) {
 	case probeAsk:
-		if p.seat(d.Dst.Addr()).holder.Load() == nil {
+		if !p.seat(d.Dst.Addr()).holds.Load() {
 			p.sendProbe(d.Dst, d.Src, probeAnswer, nonce, now)
 		}
 	case probeAnswer:

@@ -1,27 +1,43 @@
 package share_test
 
 import (
+	"errors"
+	"fmt"
 	"math/rand/v2"
 	"net"
 	"net/netip"
-	"runtime"
 	"testing"
 	"time"
 
 	"github.com/weft-rdma/weft/internal/base/clock"
+	"github.com/weft-rdma/weft/internal/device/roce"
 	"github.com/weft-rdma/weft/internal/device/roce/share"
+	"github.com/weft-rdma/weft/internal/driver"
 	"github.com/weft-rdma/weft/internal/link"
 	"github.com/weft-rdma/weft/internal/link/udp"
 	"github.com/weft-rdma/weft/internal/wire/ib"
-	"github.com/weft-rdma/weft/internal/wire/mad"
 	"github.com/weft-rdma/weft/verbs"
 )
 
-func TestAWeftPeerLearnsToPassTheHolderBy(t *testing.T) {
+func TestAPeerOnAnotherAddressOfTheMachineNeedsNoRelay(t *testing.T) {
 	servers := starter(inProcess).startAll(t, ownAddr(t), 2)
 	device, err := verbs.Open(ownAddr(t).String(), verbs.Config{})
 	must(t, err)
-	e := reach(t, domainOn(t, device), servers[1])
+	reach(t, domainOn(t, device), servers[1])
+	if relayed := servers[0].device.Counters().Relayed; relayed != 0 {
+		t.Errorf("the holder relayed %d packets", relayed)
+	}
+}
+
+func TestAWeftPeerOnAnotherMachineLearnsToPassTheHolderBy(t *testing.T) {
+	servers, addr := starter(inProcess).startAll(t, ownAddr(t), 2), ownAddr(t)
+	sockets, err := udp.New()
+	must(t, err)
+	port, _, err := share.Open(sockets, []netip.Addr{addr}, only(addr), new(uint64))
+	must(t, err)
+	device, err := roce.OpenOn(&standardLink{port, map[netip.AddrPort]bool{}}, []netip.Addr{addr}, 4200, driver.Config{})
+	must(t, err)
+	e := reach(t, domainOn(t, driver.Wrap(device).(*verbs.Device)), servers[1])
 	eventually(t, "ten echoes need no relay", func() bool {
 		before := servers[0].device.Counters().Relayed
 		for range 10 {
@@ -31,12 +47,17 @@ func TestAWeftPeerLearnsToPassTheHolderBy(t *testing.T) {
 	})
 }
 
+// only makes addr the one address of a port's machine.
+func only(addr netip.Addr) func(netip.Addr) bool {
+	return func(a netip.Addr) bool { return a == addr }
+}
+
 func TestAShortcutIsTakenOnlyWhileProbesAreAnswered(t *testing.T) {
 	near, far, shortcut := ownAddr(t), ownAddr(t), share.Block(7).Port()
 	standard, direct := listenUDP(t, far, ib.Port), listenUDP(t, far, shortcut)
 	sockets, err := udp.New()
 	must(t, err)
-	port, home, err := share.Open(sockets, []netip.Addr{near}, new(uint64))
+	port, home, err := share.Open(sockets, []netip.Addr{near}, only(near), new(uint64))
 	must(t, err)
 	defer port.Close()
 	route := link.Route{Src: netip.AddrPortFrom(near, home.Port()), Dst: netip.AddrPortFrom(far, ib.Port), Shortcut: shortcut}
@@ -76,48 +97,24 @@ func TestAShortcutIsTakenOnlyWhileProbesAreAnswered(t *testing.T) {
 	wantPath(direct, "after a new answer")
 }
 
-const hasBeacons = runtime.GOOS == "linux" || runtime.GOOS == "windows"
-
-func TestABeaconStandsForOneClaimUntilItIsPutOut(t *testing.T) {
-	addr, key := netip.MustParseAddr("fe80::1%7"), rand.Uint64()
-	putOut, _ := share.LightBeacon(addr, key)
-	if share.BeaconIsLit(addr, key) != hasBeacons || share.BeaconIsLit(addr, key+1) || share.BeaconIsLit(addr.Next(), key) {
-		t.Error("the beacon is not lit, or stands for another claim too")
-	}
-	putOut()
-	eventually(t, "the beacon is out", func() bool { return !share.BeaconIsLit(addr, key) })
-}
-
-// A process that has just started may win port 4791 from the members of a holder that has just ended.
-func TestANewHolderRejectsNoRequestBeforeMembersCanJoin(t *testing.T) {
-	addr, opened := ownAddr(t), clock.Now()
-	port, _, err := share.Open(udp.NewPortable(), []netip.Addr{addr}, new(uint64))
-	must(t, err)
-	defer port.Close()
-	sender := listenUDP(t, ownAddr(t), 0)
-	request := mad.Message{Kind: mad.Request, Service: mad.SpaceTCP.Service(1)}
-	putOut, _ := share.LightBeacon(addr, request.Service)
-	defer putOut()
-	for now, want := range map[clock.Time]int{opened: 1, clock.Now().Add(time.Second): 2} {
-		if hasBeacons { // where the beacon of a claim decides, however long its member takes
-			now = opened.Add(time.Hour)
-			request.Service = mad.SpaceTCP.Service(uint16(want))
-		}
-		for _, qp := range []uint32{mad.QP, 0x123456} {
-			h := ib.Header{Opcode: ib.SendOnly.In(ib.UD), DestQP: qp}
-			packet := make([]byte, h.Opcode.PacketSize(mad.Size))
-			copy(h.Put(packet, mad.Size), request.Encode()[:])
-			_, err := sender.WriteToUDPAddrPort(packet, netip.AddrPortFrom(addr, ib.Port))
-			must(t, err)
-		}
-		got := 0
-		eventually(t, "the packet that needs no answer is in", func() bool {
-			batch := port.Receive(now)
-			got += len(batch)
-			return len(batch) > 0 && ib.DestQP(batch[len(batch)-1].Data) != mad.QP
+func TestAPublishedNumberIsFoundUntilItIsWithdrawn(t *testing.T) {
+	name := fmt.Sprintf("weft/test/fe80::1%%7/%x", rand.Uint64())
+	for _, number := range []uint32{0, 1, 63, 64, 0xABC, 0xFFF} {
+		var withdraw func()
+		eventually(t, "the name is free", func() bool { // a fork may have it for a moment
+			var err error
+			withdraw, err = share.Publish(name, 2, number)
+			return err == nil
 		})
-		if got != want {
-			t.Errorf("%v after opening, the holder took %d packets for its own, want %d", now.Sub(opened), got, want)
+		for _, guess := range []uint32{0, number, 0xFFF, 0x7C1} {
+			if got, found := share.LookUp(name, 2, guess); got != number || !found {
+				t.Errorf("from the guess %#x, %#x was read as %#x, %v", guess, number, got, found)
+			}
 		}
+		if _, err := share.Publish(name, 2, number^0x41); !errors.Is(err, share.ErrLit) {
+			t.Errorf("a second claim gave %v", err)
+		}
+		withdraw()
+		eventually(t, "the number is gone", func() bool { _, found := share.LookUp(name, 2, number); return !found })
 	}
 }

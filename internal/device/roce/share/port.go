@@ -5,13 +5,16 @@
 // that dies. A process sends from its blocks' ports, and weft peers may send
 // straight to them.
 //
-// Standard peers send only to port 4791. One process, the holder, binds that and
-// relays what is not its own. The others, the members, tell it their blocks and
-// listening ports over a TCP connection, whose end tells either side that the
-// other is gone. The members of a dead holder race to replace it.
+// A listener's port is claimed by a name that the system arbitrates, and under
+// which others find its block. So on one machine no process needs an answer from
+// a third, which may be stopped in a debugger.
+//
+// Other machines send to port 4791. One process, the holder, binds that and
+// relays what is not its own. When it ends, the others race to replace it.
 package share
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -51,6 +54,8 @@ func (b Block) Port() uint16 {
 	return ib.FirstDirectPort + uint16(b) - 1
 }
 
+func blockAt(port uint16) Block { return Block(port - ib.FirstDirectPort + 1) }
+
 // RandomBlock returns a block that can be claimed, unless it is taken.
 func RandomBlock() Block { return 1 + rand.N[Block](blocks-2) }
 
@@ -60,7 +65,12 @@ func RandomBlock() Block { return 1 + rand.N[Block](blocks-2) }
 type Port struct {
 	udp.Link
 	seats    []*seat
-	home     Block // relays come to its port
+	isLocal  func(netip.Addr) bool
+	home     Block // connection requests come to its port
+	own      []Block
+	stops    []func() // of the presences of own
+	known    directory
+	watches  watches
 	relayed  *uint64
 	paths    map[netip.AddrPort]*path
 	received []link.Datagram
@@ -69,10 +79,11 @@ type Port struct {
 	scratch  []byte
 }
 
-// Open takes over sockets, joins or starts the sharing of each address, and
-// claims a first block. Receive counts in *relayed the packets that it passes on.
-func Open(sockets udp.Link, addrs []netip.Addr, relayed *uint64) (*Port, Block, error) {
-	p := &Port{Link: sockets, relayed: relayed, paths: map[netip.AddrPort]*path{}}
+// Open takes over sockets, joins or starts the sharing of each address, and claims a first block.
+// isLocal tells the addresses of this machine. Receive counts in *relayed the packets that it passes on.
+func Open(sockets udp.Link, addrs []netip.Addr, isLocal func(netip.Addr) bool, relayed *uint64) (*Port, Block, error) {
+	p := &Port{Link: sockets, isLocal: isLocal, relayed: relayed, paths: map[netip.AddrPort]*path{}}
+	p.watches.ctx, p.watches.cancel = context.WithCancel(context.Background())
 	for _, addr := range addrs {
 		s, err := takeSeat(sockets, addr)
 		if err != nil {
@@ -89,7 +100,7 @@ func Open(sockets udp.Link, addrs []netip.Addr, relayed *uint64) (*Port, Block, 
 	return p, p.home, nil
 }
 
-// ClaimBlock claims one more block, on every address.
+// ClaimBlock claims one more block, on every address. The caller serialises it with Send and Receive.
 func (p *Port) ClaimBlock() (Block, error) {
 	first := RandomBlock()
 	for i := range Block(blocks) {
@@ -97,50 +108,45 @@ func (p *Port) ClaimBlock() (Block, error) {
 		if block.Port() == 0 {
 			continue
 		}
-		addrs := make([]netip.AddrPort, len(p.seats))
-		for i, s := range p.seats {
-			addrs[i] = netip.AddrPortFrom(s.addr, block.Port())
+		if err := p.claim(block); !inUse(err) {
+			return block, err
 		}
-		err := p.Bind(addrs...)
-		if inUse(err) {
-			continue
-		}
-		for _, s := range p.seats {
-			if err == nil {
-				err = s.claim(blockKey(block), block.Port(), nil)
-			}
-		}
-		return block, err
 	}
 	return 0, fmt.Errorf("%w: all UDP ports from %d to %d are taken", driver.ErrLimit, ib.FirstDirectPort, ib.LastDirectPort)
 }
 
-// ClaimService asks for the connection requests to a service ID, on each address
-// that matches. If another process gets it while the holder is being replaced,
-// lost is called on a goroutine of its own.
-func (p *Port) ClaimService(id uint64, matches func(netip.Addr) bool, lost func()) (release func(), err error) {
-	var claimed []*seat
-	release = func() {
-		for _, s := range claimed {
-			s.release(id)
+func (p *Port) claim(block Block) (err error) {
+	var ports []netip.AddrPort
+	var stops []func()
+	defer func() {
+		if err != nil {
+			stopAll(stops)
 		}
-	}
+	}()
 	for _, s := range p.seats {
-		if !matches(s.addr) {
-			continue
+		port := netip.AddrPortFrom(s.port.Addr(), block.Port())
+		stop, err := startPresence(port)
+		if err != nil {
+			return err
 		}
-		if err := s.claim(id, p.home.Port(), lost); err != nil {
-			release()
-			return nil, err
-		}
-		claimed = append(claimed, s)
+		ports, stops = append(ports, port), append(stops, stop)
 	}
-	return release, nil
+	if err := p.Bind(ports...); err != nil { // last, as it cannot be undone
+		return err
+	}
+	p.own, p.stops = append(p.own, block), append(p.stops, stops...)
+	return nil
+}
+
+func stopAll(stops []func()) {
+	for _, stop := range stops {
+		stop()
+	}
 }
 
 func (p *Port) seat(addr netip.Addr) *seat {
 	for _, s := range p.seats {
-		if s.addr == addr {
+		if s.port.Addr() == addr {
 			return s
 		}
 	}
@@ -148,19 +154,44 @@ func (p *Port) seat(addr netip.Addr) *seat {
 }
 
 func (p *Port) Send(batch []link.Datagram, now clock.Time) error {
-	p.outgoing = append(p.outgoing[:0], batch...)
+	p.outgoing = p.outgoing[:0]
 	for i := range batch {
-		if d := &p.outgoing[i]; d.Shortcut != 0 {
-			direct := netip.AddrPortFrom(d.Dst.Addr(), d.Shortcut)
-			if d.Src.Addr() == d.Dst.Addr() || p.reaches(d.Src, direct, now) {
-				d.Dst = direct
-			}
+		d := &batch[i]
+		to := d.Dst.Addr()
+		if d.Shortcut == 0 && p.isLocal(to) {
+			p.direct(d, now)
+			continue
+		}
+		p.outgoing = append(p.outgoing, *d)
+		if direct := netip.AddrPortFrom(to, d.Shortcut); d.Shortcut != 0 && (to == d.Src.Addr() || p.reaches(d.Src, direct, now)) {
+			p.outgoing[len(p.outgoing)-1].Dst = direct
 		}
 	}
 	return p.Link.Send(p.outgoing, now)
 }
 
+// direct sends d, which stays on this machine, past the holder if it can.
+func (p *Port) direct(d *link.Datagram, now clock.Time) {
+	to, first := d.Dst.Addr(), len(p.outgoing)
+	for _, packet := range d.Packets() {
+		route := d.Route
+		switch block, certain := p.recipient(&route, packet, now); {
+		case block != 0:
+			route.Dst = netip.AddrPortFrom(to, block.Port())
+		case p.seat(to) == nil && len(p.outgoing) == first: // another user's, or not weft's, whose CRC needs the run whole
+			p.outgoing = append(p.outgoing, *d)
+			return
+		case p.seat(to) != nil && certain: // any process of the address can refuse what is nobody's
+			route.Dst = netip.AddrPortFrom(to, p.home.Port())
+		}
+		p.outgoing = append(p.outgoing, link.Datagram{Route: route, Data: packet, Segment: len(packet)})
+	}
+}
+
 func (p *Port) Receive(now clock.Time) []link.Datagram {
+	if p.watches.pending.Load() {
+		p.watches.deliver()
+	}
 	arrived := p.Link.Receive(now)
 	if len(arrived) == 0 {
 		return nil
@@ -183,19 +214,18 @@ func (p *Port) Receive(now clock.Time) []link.Datagram {
 	return p.received
 }
 
-// Close gives up everything. A holder waits briefly for a member to take over.
+// Close gives up everything.
 func (p *Port) Close() error {
+	p.watches.cancel()
+	p.watches.tasks.Wait()
 	for _, s := range p.seats {
 		s.leave()
 	}
-	err := p.Link.Close()
-	for _, s := range p.seats {
-		s.handOver()
-	}
-	return err
+	defer stopAll(p.stops) // last, so that a block with no presence is free
+	return p.Link.Close()
 }
 
 // ErrTaken is the error of a claim to a service that has a listener.
 var ErrTaken = driver.Errorf(driver.ErrAddrInUse, "another listener has that port")
 
-func inUse(err error) bool { return errors.Is(err, errAddrInUse) }
+func inUse(err error) bool { return errors.Is(err, errAddrInUse) || errors.Is(err, errLit) }

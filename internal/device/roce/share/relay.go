@@ -3,11 +3,11 @@ package share
 import (
 	"encoding/binary"
 	"net/netip"
+	"slices"
 
 	"github.com/weft-rdma/weft/internal/base/clock"
 	"github.com/weft-rdma/weft/internal/link"
 	"github.com/weft-rdma/weft/internal/wire/ib"
-	"github.com/weft-rdma/weft/internal/wire/mad"
 )
 
 // A relayed packet comes from port 4791 of the member's own address, after a
@@ -18,78 +18,37 @@ const (
 	relayHeaderSize = 20
 )
 
-// A claim's key is a service ID, or a block with these bits, which no port space has.
-func blockKey(b Block) uint64 { return 0xFFFF<<48 | uint64(b) }
-
-func isBlockKey(key uint64) bool { return key&^0xFFFF == blockKey(0) }
-
-var madPacketSize = ib.SendOnly.In(ib.UD).PacketSize(mad.Size)
-
-// everyone is the key of a packet that names no process.
-const everyone = 0
-
-// keyOf returns the claim that decides who gets packet.
-func keyOf(packet []byte) (key uint64, ok bool) {
-	var h ib.Header
-	payload, err := h.Parse(packet)
-	if err != nil {
-		return 0, false
-	}
-	if h.DestQP != mad.QP {
-		return blockKey(BlockOfQP(h.DestQP)), true
-	}
-	switch m, err := mad.Parse(payload); {
-	case err != nil:
-		return 0, false
-	case m.Kind == mad.Request || m.Kind == mad.ResolveRequest:
-		return m.Service, m.Service != everyone
-	case m.Kind == mad.Reject && m.RemoteID == 0: // from a dialer that gave up before any answer
-		return everyone, true
-	default:
-		return blockKey(BlockOfID(m.RemoteID)), true
-	}
-}
-
-// sort passes on those packets at port 4791 that a member has claimed, and
+// sort passes on those packets at port 4791 that are for another process, and
 // receives the rest, so that this process counts or rejects what is nobody's.
 func (p *Port) sort(d *link.Datagram, now clock.Time) {
-	h := p.seat(d.Dst.Addr()).holder.Load()
-	if h == nil { // the port is bound, and the holder about to start
-		return
-	}
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	// With no members, only a management datagram can be one to hold back.
-	if len(h.members) == 0 && d.Segment != madPacketSize || len(d.Data) == 0 {
+	if p.ownsAll(d) {
 		p.received = append(p.received, *d)
 		return
 	}
 	p.outgoing, p.scratch = p.outgoing[:0], p.scratch[:0]
 	for _, packet := range d.Packets() {
-		key, ok := keyOf(packet)
-		claim, claimed := h.claims[key]
-		switch {
-		case ok && key == everyone:
-			for m := range h.members {
-				p.wrap(d, packet, m.home)
-			}
-		case ok && claim.by != nil:
-			p.wrap(d, packet, claim.port)
-			continue
-		case ok && !claimed && ib.DestQP(packet) == mad.QP && (beaconIsLit(d.Dst.Addr(), key) || !seesEveryBeacon && now < h.settledAt):
-			// Its owner is about to join, or may be, so do not reject it.
-			continue
+		switch block, certain := p.recipient(&d.Route, packet, now); {
+		case block != 0 && !slices.Contains(p.own, block):
+			p.wrap(d, packet, block.Port())
+		case certain:
+			p.received = append(p.received, link.Datagram{Route: d.Route, Data: packet, Segment: len(packet)})
 		}
-		p.received = append(p.received, link.Datagram{Route: d.Route, Data: packet, Segment: len(packet)})
 	}
 	*p.relayed += uint64(len(p.outgoing))
 	_ = p.Link.Send(p.outgoing, now) // what fails is lost, like any packet
 }
 
-func (p *Port) wrap(d *link.Datagram, packet []byte, port uint16) {
-	if port == 0 {
-		return
+// ownsAll reports whether every packet of d is for a queue pair of this process.
+func (p *Port) ownsAll(d *link.Datagram) bool {
+	for _, packet := range d.Packets() {
+		if len(packet) < ib.BTHSize || !slices.Contains(p.own, BlockOfQP(ib.DestQP(packet))) {
+			return false
+		}
 	}
+	return true
+}
+
+func (p *Port) wrap(d *link.Datagram, packet []byte, port uint16) {
 	start, from := len(p.scratch), d.Src.Addr().As16()
 	p.scratch = binary.BigEndian.AppendUint16(append(p.scratch, relayVersion, d.TrafficClass), d.Src.Port())
 	p.scratch = append(append(p.scratch, from[:]...), packet...)

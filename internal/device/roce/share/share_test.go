@@ -122,12 +122,15 @@ func TestAStrangerOnThePortIsExplained(t *testing.T) {
 	}
 }
 
-func TestAHolderOfALaterVersionIsExplained(t *testing.T) {
-	addr := ownAddr(t)
-	listenUDP(t, addr, ib.Port)
-	serveBanner(t, netip.AddrPortFrom(addr, ib.Port), "weft share 2\n\x04")
-	if _, err := inProcess(t, urlOf(addr, 1)); !errors.Is(err, verbs.ErrAddrInUse) || !strings.Contains(err.Error(), "later weft") {
-		t.Errorf("the error is %v", err)
+func TestAHolderOfAnotherVersionIsExplained(t *testing.T) {
+	for _, version := range []string{"1", "3"} {
+		addr := ownAddr(t)
+		listenUDP(t, addr, ib.Port)
+		serveBanner(t, netip.AddrPortFrom(addr, ib.Port), "weft share "+version+"\n\x04")
+		_, err := inProcess(t, urlOf(addr, 1))
+		if !errors.Is(err, verbs.ErrAddrInUse) || !strings.Contains(err.Error(), "version "+version) || !strings.Contains(err.Error(), "version 2") {
+			t.Errorf("the error is %v", err)
+		}
 	}
 }
 
@@ -147,18 +150,15 @@ func serveBanner(t *testing.T, addr netip.AddrPort, banner string) {
 func TestJunkOnTCPIsCutOff(t *testing.T) {
 	addr := ownAddr(t)
 	servers := starter(inProcess).startAll(t, addr, 2)
-	const greeting = "weft share 1\n"
+	const greeting = "weft share 2\n"
 	for _, c := range []struct {
 		from         netip.Addr
 		junk, answer string
 	}{
 		{addr, "GET / HTTP/1.1\r\n\r\n", ""},
 		{addr, "we", ""},
-		{addr, "weft share 2\n", greeting + "\x04"},
+		{addr, "weft share 1\n", greeting + "\x04"},
 		{ownAddr(t), greeting, ""},
-		{addr, greeting + "not a claim!", greeting + "\x00\x03"},
-		{addr, greeting + "c\x00\x00\x35\x00\x00\x00\x00\x01\x06\x00\x09", greeting + "\x00\x03"}, // relays to port 53
-		{addr, greeting + "r\x00\x00\x00\x00\x00\x00\x00\x01\x06\x00\x02", greeting + "\x00\x00"}, // another's port
 	} {
 		conn, err := new(net.Dialer).DialTCP(t.Context(), "tcp", netip.AddrPortFrom(c.from, 0), netip.AddrPortFrom(addr, ib.Port))
 		must(t, err)
