@@ -51,6 +51,9 @@ of all in $WEFT_NODES. One failure, or an interrupt, stops them all.`,
 
 func (f *labFlags) run(command *cobra.Command, args []string) (err error) {
 	settings := launcher.Settings{Config: verbs.Config(f.deviceFlags), Explain: f.explain}.Over(launcher.Inherited())
+	if err := settings.Check(); err != nil {
+		return usageError{err}
+	}
 	plan, err := f.plan(command.Flags().Changed("nodes"), settings.Faults)
 	if err != nil {
 		return usageError{err}

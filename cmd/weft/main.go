@@ -58,6 +58,7 @@ func rootCommand() *cobra.Command {
 	cobra.EnableCommandSorting = false
 	root.AddCommand(demoCommand(), infoCommand(), pingCommand(), sendCommand(), recvCommand(), benchCommand(), forwardCommand(), runCommand(), labCommand(), traceCommand())
 	addVersion(root)
+	guardFlags(root)
 	refuseUnknownTopics(root)
 	return root
 }

@@ -88,7 +88,7 @@ func launch(ts *testscript.TestScript, args []string) *process {
 	})
 	p.stdout.first, p.stderr.first = p.spoke, p.spoke
 	p.Dir, p.Stdout, p.Stderr = ts.MkAbs("."), &p.stdout, &p.stderr
-	p.Env = append(os.Environ(), "WEFT_FAULTS="+ts.Getenv("WEFT_FAULTS"), "WEFT_CAPTURE="+ts.Getenv("WEFT_CAPTURE"))
+	p.Env = append(os.Environ(), "WEFT_FAULTS="+ts.Getenv("WEFT_FAULTS"), "WEFT_CAPTURE="+ts.Getenv("WEFT_CAPTURE"), "WEFT_CRC="+ts.Getenv("WEFT_CRC"))
 	ts.Check(p.Start())
 	return p
 }

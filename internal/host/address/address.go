@@ -36,7 +36,7 @@ func Parse(text string) (URL, error) {
 	}
 	u, err := parse(strings.TrimSpace(text))
 	if err != nil {
-		return URL{}, fmt.Errorf("address %q: %w", text, err)
+		return URL{}, fmt.Errorf("address %q: %w", text, cmp.Or(advise(strings.TrimSpace(text)), err))
 	}
 	return u, nil
 }
@@ -54,7 +54,7 @@ func parse(rest string) (u URL, err error) {
 	case bracketed && strings.HasSuffix(rest, "]"):
 		u.Host = rest[1 : len(rest)-1]
 	case !bracketed && strings.Count(rest, ":") > 1 && notIP != nil:
-		return u, errBrackets
+		return u, errors.New("it has too many colons for host:port, and is not an IPv6 address")
 	case notIP != nil && strings.Contains(rest, ":"):
 		if err := u.splitPort(rest); err != nil {
 			return u, err
@@ -68,8 +68,6 @@ func parse(rest string) (u URL, err error) {
 
 // IsScheme reports whether name could be a device's.
 func IsScheme(name string) bool { return name != "" && strings.Trim(name, letters) == "" }
-
-var errBrackets = errors.New("an IPv6 address with a port needs brackets, as in [::1]:7471")
 
 func (u *URL) splitPort(text string) error {
 	host, port, err := net.SplitHostPort(text)
@@ -100,20 +98,6 @@ func suitsNoZone(r rune) bool {
 
 // Kind returns the scheme, or the default one.
 func (u URL) Kind() string { return cmp.Or(u.Scheme, DefaultScheme) }
-
-// NeedPort returns an error if u has no port.
-func (u URL) NeedPort() error {
-	switch {
-	case u.HasPort:
-		return nil
-	case strings.Contains(u.Host, ":"):
-		return fmt.Errorf("address %q has no port: %w", u.Host, errBrackets)
-	}
-	if u.Host == "" {
-		return errors.New("the address has no port: write host:port, as in 127.0.0.1:7471")
-	}
-	return fmt.Errorf("address %q has no port: write host:port, as in %[1]s:7471", u.Host)
-}
 
 // IP returns the host's address, or an error if the host is a name.
 func (u URL) IP() (netip.Addr, error) {

@@ -41,15 +41,28 @@ var mistyped = map[string]string{
 	"host:http":               "port",
 	"host:-1":                 "port",
 	"host:65536":              "65535",
-	"host:1/path":             "port",
+	"host:1/path":             "no path: write only host:1",
+	"host:7471:/dir":          "no path: write only host:7471",
+	"host:~/dir":              "no path: write only host:7471",
+	"shm://[::1]:9/dir":       "no path: write only shm://[::1]:9",
+	"roce:/127.0.0.1:7471":    "as in roce://127.0.0.1:7471",
+	"roce:127.0.0.1:7471":     "as in roce://127.0.0.1:7471",
+	"iwarp//host:1":           "as in iwarp://host:1",
+	"iwarp:///[::1]:1":        "as in iwarp://[::1]:1",
+	`shm:\\127.0.0.1`:         "as in shm://127.0.0.1",
+	"host:host:1":             "too many colons",
+	"./file":                  "neither",
+	"roce://iwarp://host:1":   "two schemes",
+	"me@host:/dir":            "write only host:7471",
+	"host:1:2":                "too many colons",
 	"1:2:3:4:5:6:7:8:7471":    "brackets",
 	"[::1:7471":               "brackets",
 	"[::1]7471":               "brackets",
 	"two words:1":             "host name",
-	"user@host:1":             "host name",
+	"user@host:1":             "write only host:1",
 	"host\x1b[2J":             `\x1b`,
 	"[fe80::1%a\tb]:1":        "host name",
-	"fe80::1%eth0:7471":       "host name",
+	"fe80::1%eth0:7471":       "brackets",
 	strings.Repeat("a", 1025): "1024",
 }
 
@@ -70,7 +83,10 @@ func TestParseNamesTheMistake(t *testing.T) {
 }
 
 func TestMissingPortIsExplained(t *testing.T) {
-	for host, want := range map[string]string{"": "127.0.0.1:7471", "node": "node:7471", "::1:7471": "brackets"} {
+	for host, want := range map[string]string{
+		"": "127.0.0.1:7471", "node": "node:7471", "::1:7471": "brackets", "9000": "as in :9000", "99999": "as in :7471",
+		"fe80::1": "as in [fe80::1]:7471", "192.0.2.1": "as in 192.0.2.1:7471", "192.0.2.1.80": "as in 192.0.2.1:80",
+	} {
 		if err := (address.URL{Host: host}).NeedPort(); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("for host %q the error is %v, want a mention of %q", host, err, want)
 		}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -28,9 +29,30 @@ type Spec struct {
 
 const example = "loss=0.01,reorder=1%,duplicate=0.01,corrupt=0.001,split=0.1,cut=0.0001,delay=1ms,seed=1"
 
+var (
+	// noComma finds two settings with something else between them.
+	noComma = regexp.MustCompile(`=[^,=]+=`)
+	// decimalComma finds a setting whose number goes on after a comma.
+	decimalComma = regexp.MustCompile(`[^,]*\d,\d[^,]*`)
+)
+
+// checkCommas names the mistakes that would otherwise be blamed on a key or a value.
+func checkCommas(text string) error {
+	if noComma.MatchString(text) {
+		return fmt.Errorf("faults %.60q: put commas between them, as in loss=1%%,delay=1ms", text)
+	}
+	if setting := decimalComma.FindString(text); setting != "" {
+		return fmt.Errorf("fault %.60q: a comma ends a fault; write a fraction with a point, as in 0.01, and thousands with no mark", setting)
+	}
+	return nil
+}
+
 // Parse reads settings such as "loss=0.01,reorder=1%,delay=1ms,seed=1". Letter
 // case, spaces around words and spare commas do not matter. What is left out is 0.
 func Parse(text string) (Spec, error) {
+	if err := checkCommas(text); err != nil {
+		return Spec{}, err
+	}
 	var s Spec
 	seen := make(map[string]bool)
 	for setting := range strings.SplitSeq(text, ",") {
@@ -64,7 +86,7 @@ func (s *Spec) set(key, value string) (err error) {
 	case "seed":
 		s.Seed, err = parseSeed(value)
 	default:
-		err = errors.New("unknown key; the valid ones are those in " + example)
+		err = errors.New("unknown key; write key=value, with the keys of " + example)
 	}
 	return err
 }

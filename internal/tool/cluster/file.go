@@ -116,7 +116,7 @@ func (p *Plan) readNodes(t *table) {
 			}
 			owners[n.Addr] = rank
 		}
-		if line, isText := t.get("command").(string); isText && strings.ContainsAny(strings.TrimSpace(line), " \t") {
+		if line, isText := t.get("command").(string); isText && len(strings.Fields(line)) > 1 {
 			t.fail("command", `give a command with arguments as an array, as in ["./server", "-v"]`)
 		}
 		for i, word := range t.list("command") {

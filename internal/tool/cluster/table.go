@@ -9,16 +9,18 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/pelletier/go-toml/v2"
 	"github.com/pelletier/go-toml/v2/unstable"
+
+	"github.com/weft-rdma/weft/internal/tool/units"
 )
 
 // A document is a TOML file, with the first mistake that was found in it.
 type document struct {
 	text    []byte
 	offsets map[string]uint32 // of each table and key, by a path such as "link.0.loss"
+	floats  map[string]string // as they were typed, by the same paths
 	err     error
 }
 
@@ -38,55 +40,14 @@ func parseTOML(text []byte) (*table, error) {
 	var values map[string]any
 	if err := toml.Unmarshal(text, &values); err != nil {
 		if syntax, ok := errors.AsType[*toml.DecodeError](err); ok {
-			line, _ := syntax.Position()
-			return nil, fmt.Errorf("line %d: %s", line, explain(text, line, err))
+			line, column := syntax.Position()
+			return nil, fmt.Errorf("line %d: %s", line, explain(text, line, column, err))
 		}
 		return nil, err
 	}
-	d := &document{text: text, offsets: map[string]uint32{}}
+	d := &document{text: text, offsets: map[string]uint32{}, floats: map[string]string{}}
 	d.locate()
 	return d.table("", values), nil
-}
-
-// printable escapes text, if a terminal would not just show it.
-func printable(text string) string {
-	if utf8.ValidString(text) && !strings.ContainsFunc(text, func(r rune) bool { return !strconv.IsGraphic(r) }) {
-		return text
-	}
-	quoted := strconv.QuoteToGraphic(text)
-	return quoted[1 : len(quoted)-1]
-}
-
-var straightener = strings.NewReplacer("“", `"`, "”", `"`, "„", `"`, "‘", "'", "’", "'")
-
-// explain words a mistake of syntax on a line.
-func explain(text []byte, number int, err error) string {
-	lines := strings.Split(string(text), "\n")
-	at := min(max(number, 1), len(lines)) - 1
-	line := lines[at]
-	if strings.HasPrefix(spelling(strings.TrimSpace(line)), "[[nodes]]") {
-		return nodeTableHint
-	}
-	// Curly quotes may be part of a text. They are the mistake if it goes with them.
-	lines[at] = straightener.Replace(line)
-	next := len(lines) + 1
-	if syntax, ok := errors.AsType[*toml.DecodeError](toml.Unmarshal([]byte(strings.Join(lines, "\n")), new(map[string]any))); ok {
-		next, _ = syntax.Position()
-	}
-	if lines[at] != line && next > number {
-		return `this has curly quotes, and TOML takes only straight ones: " or '`
-	}
-	return printable(strings.TrimPrefix(err.Error(), "toml: ")) + quotingHint([]byte(line))
-}
-
-// quotingHint guesses at the commonest mistake in TOML.
-func quotingHint(line []byte) string {
-	key, value, isPair := bytes.Cut(line, []byte("="))
-	value, _, _ = bytes.Cut(value, []byte("#"))
-	if value = bytes.TrimSpace(value); !isPair || len(value) == 0 || bytes.ContainsAny(value, `"'[{`) || toml.Unmarshal(append([]byte("a="), value...), new(any)) == nil {
-		return ""
-	}
-	return fmt.Sprintf("; text needs quotes, as in %s = %.40q", printable(string(bytes.TrimSpace(key))), value)
 }
 
 // locate notes where each table and key is.
@@ -116,6 +77,9 @@ func (d *document) noteKey(parent string, e *unstable.Node) (path string, offset
 	path = parent
 	for keys := e.Key(); keys.Next(); d.note(path, offset) {
 		path, offset = join(path, spelling(string(keys.Node().Data))), keys.Node().Raw.Offset
+	}
+	if e.Kind == unstable.KeyValue && e.Value().Kind == unstable.Float {
+		d.floats[path] = string(e.Value().Data)
 	}
 	return path, offset
 }
@@ -192,6 +156,9 @@ func (t *table) asWord(key string, value any) string {
 	case string:
 		return strings.TrimSpace(value)
 	case float64:
+		if typed := t.floats[join(t.path, key)]; units.HasThousands(typed) { // TOML has made 1 of 1.000
+			return strings.ReplaceAll(typed, "_", "")
+		}
 		if value == math.Trunc(value) && math.Abs(value) < 1<<53 {
 			return strconv.FormatInt(int64(value), 10)
 		}

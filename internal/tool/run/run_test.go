@@ -69,3 +69,17 @@ func TestABareKindIsADeviceInTheFlagAndInTheVariable(t *testing.T) {
 		t.Errorf("the flag gives %q, and the variable %q", flag, variable)
 	}
 }
+
+func TestASwitchInTheEnvironmentIsReadOrRefused(t *testing.T) {
+	read := func(value string) Settings {
+		return Settings{}.Over(FromEnvironment(func(name string) string { return map[string]string{crcVariable: value}[name] }))
+	}
+	for value, want := range map[string]bool{"1": true, "Yes\r": true, "ON": true, "true": true, "": false, "0": false, "off": false} {
+		if s := read(value); s.CRC != want || s.Check() != nil {
+			t.Errorf("%q gives %v, %v", value, s.CRC, s.Check())
+		}
+	}
+	if _, err := read("2").Open(); err == nil || !strings.Contains(err.Error(), `WEFT_CRC is "2"`) {
+		t.Errorf("the error is %v", err)
+	}
+}

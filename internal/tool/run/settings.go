@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/weft-rdma/weft/internal/driver"
+	"github.com/weft-rdma/weft/internal/host/address"
 	"github.com/weft-rdma/weft/verbs"
 )
 
@@ -28,6 +29,8 @@ type Settings struct {
 	Device string // its URL
 	verbs.Config
 	Explain bool // a call that fails says why on standard error
+
+	mistake error // in the environment
 }
 
 // Inherited returns the settings in this process's environment.
@@ -35,11 +38,18 @@ func Inherited() Settings { return FromEnvironment(os.Getenv) }
 
 // FromEnvironment returns the settings in the variables that getenv gives.
 func FromEnvironment(getenv func(name string) string) Settings {
+	var mistake error
 	isSet := func(name string) bool {
-		set, _ := strconv.ParseBool(strings.ToLower(strings.TrimSpace(getenv(name))))
-		return set
+		switch strings.ToLower(strings.TrimSpace(getenv(name))) {
+		case "1", "t", "true", "y", "yes", "on":
+			return true
+		case "", "0", "f", "false", "n", "no", "off":
+		default:
+			mistake = driver.Errorf(driver.ErrInvalid, "%s is %.40q: set it to 1 or 0", name, getenv(name))
+		}
+		return false
 	}
-	return Settings{
+	s := Settings{
 		Device: withScheme(cmp.Or(getenv(deviceVariable), "roce://127.0.0.1")),
 		Config: verbs.Config{
 			Faults: getenv(faultsVariable), Capture: getenv(captureVariable),
@@ -47,11 +57,16 @@ func FromEnvironment(getenv func(name string) string) Settings {
 		},
 		Explain: isSet(explainVariable),
 	}
+	s.mistake = mistake
+	return s
 }
+
+// Check returns an error if a variable of the environment could not be read.
+func (s Settings) Check() error { return s.mistake }
 
 // withScheme takes the bare name of a kind of device for its URL, and not for a host.
 func withScheme(device string) string {
-	if kind := strings.ToLower(strings.TrimSpace(device)); kind == "roce" || kind == "iwarp" || kind == "shm" {
+	if kind := strings.ToLower(strings.TrimSpace(device)); address.IsDevice(kind) {
 		return kind + "://"
 	}
 	return device
@@ -61,11 +76,15 @@ func withScheme(device string) string {
 func (s Settings) Over(base Settings) Settings {
 	s.Device, s.Faults, s.Capture = withScheme(cmp.Or(s.Device, base.Device)), cmp.Or(s.Faults, base.Faults), cmp.Or(s.Capture, base.Capture)
 	s.CRC, s.Portable, s.Explain = s.CRC || base.CRC, s.Portable || base.Portable, s.Explain || base.Explain
+	s.mistake = cmp.Or(s.mistake, base.mistake)
 	return s
 }
 
 // Open opens the device, which must be one that can hold a C program's memory.
 func (s Settings) Open() (*verbs.Device, error) {
+	if err := s.Check(); err != nil {
+		return nil, err
+	}
 	device, err := verbs.Open(s.Device, s.Config)
 	if err != nil {
 		return nil, err
