@@ -19,6 +19,7 @@ type ending uint32
 const (
 	endedInOrder ending = 1
 	endedBadly   ending = 2
+	endedByFault ending = 3 // as if its process had died
 )
 
 // A channel carries the traffic of an RC queue pair.
@@ -26,25 +27,22 @@ type channel struct {
 	*reliable.QueuePair
 	pipe   *pipe
 	ending ending // what to tell the peer, if it is to blame
-	cut    bool   // by a fault, so the peer is told nothing
 
 	sent         int // bytes of the request at the cursor
 	fetched      int // bytes of the oldest read
 	mapped       map[uint32]*mapping
+	sources      []source
 	peerRNRDelay time.Duration
 
-	watchdog clock.Timer
-	watching bool
-	stalls   int       // looks in a row that found no progress
-	watched  [2]uint64 // how far the peer had come when the watchdog was set
-
-	received   int // bytes of the send under way
-	answered   int // bytes of the read that is being answered
-	starvedAt  clock.Time
-	rnrTimer   clock.Timer
-	rnrRetries int                    // for the peer's sends
-	denied     driver.Access          // as the peer has been told
-	lent       map[soft.Shared]uint32 // the term of each one's deed
+	received    int // bytes of the send under way
+	answered    int // bytes of the read that is being answered
+	pulled      int // bytes in this turn
+	starvedAt   clock.Time
+	rnrTimer    clock.Timer
+	rnrRetries  int                      // for the peer's sends
+	denied      driver.Access            // as the peer has been told
+	lent        map[*sharedRegion]uint32 // the term of each one's deed
+	peerSources []*mapping
 }
 
 func (c *channel) Admit(driver.Op, driver.Flags) error { return nil }
@@ -82,6 +80,9 @@ func (c *channel) peerLeft(e ending) {
 	for i := 0; status != driver.StatusSuccess && i < min(c.Cursor+1, c.Sends.Len()); i++ {
 		switch s := c.Sends.At(i); {
 		case s.Done || !s.Started:
+		case status == driver.StatusLocalProtection:
+			c.FailRequest(i, errSourceClosed)
+			return
 		case status == driver.StatusRNRRetryExceeded:
 			c.FailRequest(i, soft.NotReady(driver.Count(c.Attributes.RNRRetries)+1, c.peerRNRDelay))
 			return
@@ -90,12 +91,17 @@ func (c *channel) peerLeft(e ending) {
 			return
 		}
 	}
-	if e == endedInOrder {
+	switch e {
+	case endedInOrder:
 		c.Stop(driver.ErrDisconnected)
-	} else {
+	case endedByFault:
+		c.lose(errCut)
+	default:
 		c.Stop(driver.ErrAborted)
 	}
 }
+
+var errCut = fmt.Errorf("%w: the connection was cut by a fault", driver.ErrUnreachable)
 
 func (c *channel) lose(err error) {
 	if errors.Is(err, driver.ErrUnreachable) && c.Sends.Len() > 0 {
@@ -116,42 +122,9 @@ func (c *channel) HangUp(cause error) {
 		c.ending = endedInOrder
 	}
 	c.pipe.publish()
-	if !c.cut {
-		c.pipe.own.ending.Store(uint32(cmp.Or(c.ending, endedBadly)))
-	}
+	// Unlike a store, a swap keeps the program's later stores behind it, for a peer that is copying.
+	c.pipe.own.ending.Swap(uint32(cmp.Or(c.ending, endedBadly)))
 	c.pipe.close()
-	c.Timers.Cancel(&c.watchdog)
 	c.Timers.Cancel(&c.rnrTimer)
-	c.forgetMappings()
-}
-
-// barks is how often the watchdog looks within the time that the peer may take.
-const barks = 8
-
-// watch starts the watchdog, which notices a peer that lives but has stopped.
-func (c *channel) watch() {
-	c.watching, c.watched = true, c.peerProgress()
-	c.Timers.Set(&c.watchdog, clock.Now().Add(c.Patience()/barks))
-}
-
-func (c *channel) peerProgress() [2]uint64 {
-	return [2]uint64{c.pipe.out[requests].consumed, c.pipe.in[responses].position}
-}
-
-func (c *channel) bark() {
-	c.watching = false
-	if c.service(); c.pipe.closed {
-		return
-	}
-	out := &c.pipe.out[requests]
-	if c.stalls++; out.position == out.consumed || c.watched != c.peerProgress() || c.pipe.peer.starved.Load() != 0 {
-		c.stalls = 0
-	}
-	switch {
-	case out.position == out.consumed:
-	case c.stalls < barks:
-		c.watch()
-	default:
-		c.lose(fmt.Errorf("%w: it has taken nothing for %v: its process may be stopped", driver.ErrUnreachable, c.Patience().Round(time.Millisecond)))
-	}
+	c.closeMappings()
 }

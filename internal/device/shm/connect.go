@@ -122,7 +122,7 @@ func (v *visit) terms(ours driver.ConnConfig) reliable.Terms {
 	terms.Config.RNRRetries = theirs.RNRRetries // each end's count is for the other's sends
 	terms.Start = func(q *reliable.QueuePair) (_ reliable.Channel, err error) {
 		c := &channel{QueuePair: q, rnrRetries: ours.RNRRetries, peerRNRDelay: theirs.RNRDelay}
-		c.watchdog.Fire, c.rnrTimer.Fire = c.bark, c.giveUpOnReceive
+		c.rnrTimer.Fire = c.giveUpOnReceive
 		c.pipe, err = v.device.newPipe(v.memory, v.socket, v.dialed, c)
 		return c, err
 	}

@@ -73,7 +73,7 @@ func (k Kind) Open(addr netip.Addr, config driver.Config) (driver.Device, error)
 		return nil, err
 	}
 	if d.direct {
-		d.Share = shareRegion
+		d.Share = d.shareRegion
 	}
 	d.Subscribe = d.subscribe
 	d.close = sync.OnceValue(d.shutDown)

@@ -61,11 +61,13 @@ func (r *Rogue) Scribble(random *rand.Rand, key uint32, address uint64, size uin
 	case 0:
 		memory[random.IntN(2*int(unsafe.Sizeof(controls{})))] = byte(random.Uint32())
 	case 1:
-		memory[random.IntN(int(unsafe.Offsetof(r.own.starved)))] = byte(random.Uint32())
+		memory[random.IntN(int(unsafe.Offsetof(r.own.denies)))] = byte(random.Uint32())
 	case 2, 3:
 		memory[controlsSize+random.IntN(4)*ringSize+random.IntN(256)] = byte(random.Uint32())
 	case 4:
 		r.put(responses, record{kind: kindData + kind(random.IntN(3)), size: []uint32{8, 9, uint32(deedSize)}[random.IntN(3)], key: key})
+	case 5:
+		r.put(requests, record{kind: kindSource + kind(random.IntN(2)), size: uint32([]int{pullSize, deedSize}[random.IntN(2)]), key: random.Uint32N(2 * maxSources)})
 	default:
 		length := 8 * random.Uint32N(size/8+2)
 		rec := record{kind: kindWrite, size: length, length: length, key: key, address: address + uint64(size-length)}

@@ -15,9 +15,7 @@ func (c *channel) Inject(request *driver.SendRequest) driver.Injection {
 	copy(payload, request.Buffer)
 	p.out[requests].publish()
 	p.ringBell()
-	if p.warmUp(); !c.watching {
-		c.watch()
-	}
+	p.warmUp()
 	return driver.Finished
 }
 

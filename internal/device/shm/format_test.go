@@ -15,8 +15,8 @@ import (
 	"github.com/weft-rdma/weft/internal/device/soft"
 )
 
-func TestALetterOfVersion1KeepsItsBytes(t *testing.T) {
-	const wire = "weft shm 1\n\x00\xAD" + `{"from":"127.0.0.1:1","to":"[::1]:2","data":"aGk=","reads":1,"inbound_reads":2,"timeout":3,` +
+func TestALetterOfVersion2KeepsItsBytes(t *testing.T) {
+	const wire = "weft shm 2\n\x00\xAD" + `{"from":"127.0.0.1:1","to":"[::1]:2","data":"aGk=","reads":1,"inbound_reads":2,"timeout":3,` +
 		`"retries":4,"rnr_retries":5,"rnr_delay":6,"rejected":true,"queue_pair":7,"qkey":8}`
 	want := letter{netip.MustParseAddrPort("127.0.0.1:1"), netip.MustParseAddrPort("[::1]:2"), []byte("hi"), 1, 2, 3, 4, 5, 6, true, 7, 8}
 	var sent bytes.Buffer
@@ -32,7 +32,7 @@ func TestALetterOfVersion1KeepsItsBytes(t *testing.T) {
 	}
 }
 
-func TestALaterDialerIsToldTheVersion(t *testing.T) {
+func TestAnOlderDialerIsToldTheVersion(t *testing.T) {
 	dialer, listener := net.Pipe()
 	defer dialer.Close()
 	refusal := make(chan error, 1)
@@ -41,10 +41,10 @@ func TestALaterDialerIsToldTheVersion(t *testing.T) {
 		_, err := new(device).greet(listener, true)
 		refusal <- err
 	}()
-	if _, err := io.WriteString(dialer, "weft shm 2\n\x00\x00"); err != nil {
+	if _, err := io.WriteString(dialer, "weft shm 1\n\x00\x00"); err != nil {
 		t.Fatal(err)
 	}
-	if answer, err := io.ReadAll(dialer); string(answer) != "weft shm 1\n\x00\x11"+`{"rejected":true}` {
+	if answer, err := io.ReadAll(dialer); string(answer) != "weft shm 2\n\x00\x11"+`{"rejected":true}` {
 		t.Errorf("the answer is %q, %v", answer, err)
 	}
 	if err := <-refusal; !errors.Is(err, errOtherVersion) {
@@ -52,34 +52,35 @@ func TestALaterDialerIsToldTheVersion(t *testing.T) {
 	}
 }
 
-// A laterMeeting has a listener that answers in version 2.
-type laterMeeting struct{ meeting }
+// An olderMeeting has a listener that answers in version 1.
+type olderMeeting struct{ meeting }
 
-func (laterMeeting) dial(context.Context, place) (net.Conn, error) {
+func (olderMeeting) dial(context.Context, place) (net.Conn, error) {
 	dialer, listener := net.Pipe()
 	go func() {
 		defer listener.Close()
 		if new(letter).receive(listener) == nil {
-			_, _ = io.WriteString(listener, "weft shm 2\n\x00\x00")
+			_, _ = io.WriteString(listener, "weft shm 1\n\x00\x00")
 		}
 	}()
 	return dialer, nil
 }
 
-func TestALaterListenerIsExplained(t *testing.T) {
-	_, err := (&device{meeting: laterMeeting{}}).call(t.Context(), place{spaceResolve, 1}, letter{})
-	if err == nil || !strings.Contains(err.Error(), "later weft") {
+func TestAnOlderListenerIsExplained(t *testing.T) {
+	_, err := (&device{meeting: olderMeeting{}}).call(t.Context(), place{spaceResolve, 1}, letter{})
+	if err == nil || !strings.Contains(err.Error(), `version "1" of shm, and this one "2"`) {
 		t.Errorf("the error is %v", err)
 	}
 }
 
 // The memory is in the machine's byte order, so offsets and sizes stand for its bytes.
-func TestTheMemoryOfVersion1KeepsItsLayout(t *testing.T) {
+func TestTheMemoryOfVersion2KeepsItsLayout(t *testing.T) {
 	for shared, want := range map[reflect.Type]string{
-		reflect.TypeFor[controls]():     "consumed 0+16, ending 16+4, starved 20+4, denies 24+4, bell 128+4, of 256",
+		reflect.TypeFor[controls]():     "consumed 0+16, ending 16+4, denies 20+4, sources 24+8, bell 128+4, of 256",
 		reflect.TypeFor[record]():       "kind 0+1, flags 1+1, size 4+4, length 8+4, start 12+4, key 16+4, immediate 20+4, address 24+8, of 32",
-		reflect.TypeFor[gate]():         "open 0+4, busy 4+4, of 8",
-		reflect.TypeFor[deed]():         "token 0+16, length 16+8, process 24+4, fd 28+4, access 32+2, term 36+4, of 40",
+		reflect.TypeFor[gate]():         "open 0+4, of 4",
+		reflect.TypeFor[pull]():         "offset 0+8, source 8+4, size 12+4, of 16",
+		reflect.TypeFor[deed]():         "token 0+16, length 16+8, process 24+4, fd 28+4, term 32+4, of 40",
 		reflect.TypeFor[rosterMemory](): "joins 0+8192, members 8192+262144, of 270336",
 	} {
 		var got strings.Builder
@@ -93,12 +94,12 @@ func TestTheMemoryOfVersion1KeepsItsLayout(t *testing.T) {
 		}
 	}
 	for want, numbers := range map[string]any{
-		"[4096 262144 32768]":     []int{controlsSize, ringSize, maxChunk},
-		"[1 2 3 4 5 6 7 8 9 10]":  []kind{kindSkip, kindSend, kindWrite, kindRead, kindFetchAdd, kindCompareSwap, kindDatagram, kindData, kindOriginal, kindRegion},
-		"[1 2 4 8]":               []int{flagImmediate, flagInvalidate, flagSolicited, flagUnhurried},
-		"[2147483648 2147549184]": []uint64{stampAt(0), stampAt(ringSize)},
-		"[1 2]":                   []ending{endedInOrder, endedBadly},
-		"[1 2 3 4 5 6 7]":         []soft.Cause{soft.BadKey, soft.OtherDomain, soft.NoRight, soft.OutOfBounds, soft.Denied, soft.Misaligned, soft.TooManyReads},
+		"[4096 262144 32768]":          []int{controlsSize, ringSize, maxChunk},
+		"[1 2 3 4 5 6 7 8 9 10 11 12]": []kind{kindSkip, kindSend, kindWrite, kindRead, kindFetchAdd, kindCompareSwap, kindDatagram, kindData, kindOriginal, kindRegion, kindSource, kindPull},
+		"[1 2 4 8]":                    []int{flagImmediate, flagInvalidate, flagSolicited, flagUnhurried},
+		"[2147483648 2147549184]":      []uint64{stampAt(0), stampAt(ringSize)},
+		"[1 2 3]":                      []ending{endedInOrder, endedBadly, endedByFault},
+		"[1 2 3 4 5 6 7]":              []soft.Cause{soft.BadKey, soft.OtherDomain, soft.NoRight, soft.OutOfBounds, soft.Denied, soft.Misaligned, soft.TooManyReads},
 	} {
 		if got := fmt.Sprint(numbers); got != want {
 			t.Errorf("the %T that were %s are %s", numbers, want, got)

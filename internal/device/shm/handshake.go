@@ -18,13 +18,14 @@ import (
 // A dialer that wants a pipe then gives the memory.
 const (
 	family    = "weft shm " // which every version starts with
-	magic     = family + "1\n"
+	version   = "2"
+	magic     = family + version + "\n"
 	maxLetter = 4096
 )
 
 var (
 	errNotWeft      = errors.New("the peer does not speak the handshake of weft's shm device")
-	errOtherVersion = errors.New("the peer is a later weft, which does not speak version 1 of shm: upgrade this one, or use roce or iwarp")
+	errOtherVersion = errors.New("the peer is another release of weft")
 )
 
 // A letter is a request, or the answer to one.
@@ -76,7 +77,8 @@ func (l *letter) receive(from io.Reader) error {
 	size := binary.BigEndian.Uint16(header[len(magic):])
 	switch theirs := string(header[:len(magic)]); {
 	case theirs != magic && strings.HasPrefix(theirs, family):
-		return errOtherVersion
+		return fmt.Errorf("%w: it speaks version %q of shm, and this one %q: upgrade the older, or use roce or iwarp",
+			errOtherVersion, strings.TrimSpace(theirs[len(family):]), version)
 	case theirs != magic || size > maxLetter:
 		return errNotWeft
 	}

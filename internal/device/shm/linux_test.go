@@ -19,6 +19,10 @@ import (
 	"github.com/weft-rdma/weft/verbs"
 )
 
+// mappedRecords is how many records a roundTrip of a large region takes once both
+// ends have mapped the other's: a pull for each MiB, and the last bytes.
+const mappedRecords = "5"
+
 func readFile(t *testing.T, path string) string {
 	content, err := os.ReadFile(path)
 	must(t, err)
@@ -62,33 +66,65 @@ func TestProcessesThatMayNotLookIntoEachOtherCopy(t *testing.T) {
 		}
 		must(t, unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0))
 	})
-	if records := spawn(t, "dial", spawn(t, "serve", anyPort).hear()).hear(); records == "0" {
+	if records := spawn(t, "dial", spawn(t, "serve", anyPort).hear()).hear(); records == mappedRecords {
 		t.Error("the region was mapped")
 	}
 }
 
 func TestAnotherProcessMapsARegion(t *testing.T) {
 	playChild(t, nil)
-	if records := spawn(t, "dial", spawn(t, "serve", anyPort).hear()).hear(); records != "0" {
+	if records := spawn(t, "dial", spawn(t, "serve", anyPort).hear()).hear(); records != mappedRecords {
 		t.Errorf("the second transfer took %s records", records)
 	}
 }
 
-func TestAMappedRegionIsReachedWithoutItsOwnerUntilItCloses(t *testing.T) {
-	for _, op := range []verbs.Op{verbs.OpWrite, verbs.OpRead} {
-		e, target := newEnd(t), newEnd(t)
-		region := target.alloc(large)
-		at, memory := e.join(target, region), region.Bytes()
-		e.roundTrip(at, 1)
-		before := target.Counters().PacketsReceived
-		if e.roundTrip(at, 2); target.Counters().PacketsReceived != before || !bytes.Equal(memory, fill(make([]byte, large), 2)) {
-			t.Fatal("the second transfer went through the ring, or not to the region")
+func TestAMappedRegionIsReadWithoutItsOwnerUntilItCloses(t *testing.T) {
+	e, target := newEnd(t), newEnd(t)
+	region, buffer := target.alloc(large), e.alloc(large).Bytes()
+	at, memory := e.join(target, region), region.Bytes()
+	must(t, e.do(verbs.OpRead, buffer, at))
+	before := target.Counters().PacketsReceived
+	fill(memory, 2)
+	if must(t, e.do(verbs.OpRead, buffer, at)); target.Counters().PacketsReceived != before || !bytes.Equal(buffer, memory) {
+		t.Fatal("the second read went through the ring, or not to the region")
+	}
+	must(t, region.Close())
+	clear(buffer)
+	if err := e.do(verbs.OpRead, buffer, at); !errors.Is(err, verbs.StatusRemoteAccess) || !isZero(buffer) {
+		t.Errorf("a read of a closed region moved bytes, or ended with %v", err)
+	}
+}
+
+func TestAStoppedTargetTakesNothingFromAWriterThatHasClosed(t *testing.T) {
+	playChild(t, nil)
+	for _, closes := range []string{"region", "connection"} {
+		server, e := spawn(t, "watch", anyPort), newEnd(t)
+		e.connect(server.hear())
+		at, source := e.remote(), e.alloc(large)
+		memory := source.Bytes()
+		must(t, e.do(verbs.OpWrite, memory, at))
+		server.stop()
+		must(t, e.qp.PostSend(verbs.SendRequest{Op: verbs.OpWrite, Buffer: memory, Remote: at}))
+		e.poll()
+		want := verbs.StatusLocalProtection
+		if closes == "region" {
+			must(t, source.Close())
+		} else {
+			must(t, e.conn.Close())
+			want = verbs.StatusFlushed
 		}
-		must(t, region.Close())
-		buffer := e.alloc(large).Bytes()
-		if err := e.do(op, buffer, at); !errors.Is(err, verbs.StatusRemoteAccess) || !isZero(buffer) || !bytes.Equal(memory, fill(make([]byte, large), 2)) {
-			t.Errorf("a %v of a closed region moved bytes, or ended with %v", op, err)
+		fill(memory, 1)
+		must(t, server.Process.Signal(syscall.SIGCONT))
+		if c, err := e.queue.Wait(e.ctx); err != nil || c.Status != want || server.hear() != "untouched: true" {
+			t.Errorf("after the close of its %s the write landed, or ended with %v, %v", closes, c.Err, err)
 		}
+	}
+}
+
+func (c *child) stop() {
+	must(c.t, c.Process.Signal(syscall.SIGSTOP))
+	for err := error(unix.EINTR); errors.Is(err, unix.EINTR); {
+		_, err = unix.Wait4(c.Process.Pid, nil, unix.WUNTRACED, nil)
 	}
 }
 
@@ -98,7 +134,7 @@ func TestARegionWithAChosenKeyIsMappedAgain(t *testing.T) {
 	e.roundTrip(e.join(target, region), 1)
 	must(t, region.SetKey(region.Remote().Key^1<<20))
 	e.roundTrip(region.Remote(), 2)
-	if records := e.roundTrip(region.Remote(), 3); records != 0 {
+	if records := e.roundTrip(region.Remote(), 3); fmt.Sprint(records) != mappedRecords {
 		t.Errorf("the second transfer with the new key took %d records", records)
 	}
 }
@@ -169,7 +205,8 @@ func TestMemoryOutlivesItsRegionAndThenReturnsToTheHeap(t *testing.T) {
 			fill(fresh, 0xFF)
 		}
 	}
-	must(t, errors.Join(e.Close(), target.Close()))
+	must(t, errors.Join(e.scratch.Close(), e.Close(), target.Close()))
+	e.scratch = nil
 	runtime.GC()
 	for i, last := range kept {
 		if last[0]++; last[0] != byte(4*i+(size-1)%251+1) {

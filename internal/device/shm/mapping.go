@@ -2,159 +2,189 @@ package shm
 
 import (
 	"sync/atomic"
-	"time"
 	"unsafe"
 
+	"github.com/weft-rdma/weft/internal/base/interval"
 	"github.com/weft-rdma/weft/internal/device/soft"
 	"github.com/weft-rdma/weft/internal/driver"
 )
 
-// A region that weft allocates for peers to reach is shared memory, after a page
-// with its gate. The first write or read of it goes through the ring, and the
-// owner then lends it: the peer maps it, and from then on copies by itself.
+// A long region that weft allocates is shared memory, which peers map to copy out
+// of it: those who read it, and the targets of writes from it. No process stores
+// in another's region, so closing one need not wait for anybody. In return, whoever
+// copies must check afterwards that the region and the connection were still open.
 
 const (
 	// A smaller region gains nothing that is worth a file descriptor.
 	minSharedSize = 64 << 10
-	// maxMappings is how many regions one connection keeps mapped.
+	// maxMappings is how many regions one connection keeps mapped for its reads.
 	maxMappings = 256
-	// revokeTime bounds the wait for a copy, whose process may have died in it.
-	revokeTime = 250 * time.Millisecond
 )
 
-// A gate says whether a region may be used, and by how many it is.
+// A gate starts the page before a shared region.
 type gate struct {
 	open atomic.Uint32 // the term of the deeds that hold, or 0
-	busy atomic.Int32
 }
 
 func gateOf(memory []byte) *gate { return (*gate)(unsafe.Pointer(&memory[0])) }
 
-// turn ends the deeds that hold and begins a term, which is 0 to shut the gate.
-func (g *gate) turn(term uint32) {
-	g.open.Store(term)
-	for deadline := time.Now().Add(revokeTime); g.busy.Load() > 0 && time.Now().Before(deadline); {
-		time.Sleep(20 * time.Microsecond)
-	}
-}
-
-// A deed is the payload of a kindRegion record: where to find a region, and what may be done with it.
+// A deed is the payload of a kindRegion or kindSource record: where to find a region.
 type deed struct {
 	token       [16]byte
 	length      uint64
 	process, fd int32
-	access      driver.Access
-	_           [2]byte
 	term        uint32
+	_           [4]byte
 }
 
 const deedSize = int(unsafe.Sizeof(deed{}))
 
-// lend offers the peer the region that it has reached with r, if that is shared and there is room.
-func (c *channel) lend(r *record) {
-	if r.length == 0 || !c.pipe.device.direct {
-		return
-	}
-	shared, access := c.SharedBy(r.key)
-	if shared == nil {
-		return
-	}
-	address, d := deedOf(shared)
-	if c.lent[shared] == d.term {
-		return
-	}
-	d.access = access
-	if room, ok := c.pipe.put(responses, &record{kind: kindRegion, size: uint32(deedSize), key: r.key, address: address}); ok {
-		*(*deed)(unsafe.Pointer(&room[0])) = d
-		if c.lent == nil || len(c.lent) == maxMappings {
-			c.lent = map[soft.Shared]uint32{}
-		}
-		c.lent[shared] = d.term
-	}
+// A sharedRegion is a region of this process that peers may map.
+type sharedRegion struct {
+	device  *device
+	gate    *gate // nil once it is closed
+	address uint64
+	deed    deed
 }
+
+// Recall swaps, since unlike a store that keeps the program's later stores behind it.
+func (r *sharedRegion) Recall() {
+	r.deed.term = max(r.deed.term+1, 1)
+	r.gate.open.Swap(r.deed.term)
+}
+
+func (r *sharedRegion) Revoke() {
+	if !r.device.Closed { // else its connections are about to end, which is what their peers should report
+		r.gate.open.Swap(0)
+	}
+	r.gate = nil
+	r.closeFile()
+}
+
+// offer puts a record with the region's deed, and reports whether there was room.
+func (r *sharedRegion) offer(p *pipe, ring int, kind kind, key uint32) bool {
+	room, ok := p.put(ring, &record{kind: kind, size: uint32(deedSize), key: key, address: r.address})
+	if ok {
+		*(*deed)(unsafe.Pointer(&room[0])) = r.deed
+	}
+	return ok
+}
+
+// offset returns where buffer is in the region.
+func (r *sharedRegion) offset(buffer []byte) uint64 { return interval.Address(buffer) - r.address }
 
 // A mapping is a peer's region in this process.
 type mapping struct {
 	memory  []byte // the gate's page, and data
 	data    []byte
 	address uint64
-	access  driver.Access
 	term    uint32
 }
 
-func (m *mapping) expired() bool { return gateOf(m.memory).open.Load() != m.term }
+// mapOffered maps the region that a record offers, or returns nil.
+func (d *device) mapOffered(r *record, payload []byte) *mapping {
+	if len(payload) != deedSize || !d.direct {
+		return nil
+	}
+	offered := *(*deed)(unsafe.Pointer(&payload[0]))
+	memory, data := mapRegion(&offered)
+	if memory == nil {
+		return nil
+	}
+	return &mapping{memory, data, r.address, offered.term}
+}
+
+func (m *mapping) close() {
+	if m != nil {
+		unmap(m.memory)
+	}
+}
+
+// currentTerm returns what the gate holds after all earlier loads. Go has no
+// fence, but an atomic store follows those, and precedes an atomic load.
+func (m *mapping) currentTerm() uint32 {
+	var fence atomic.Uint32
+	fence.Store(0)
+	return gateOf(m.memory).open.Load()
+}
+
+// part returns n bytes at offset, or nil if they are out of bounds.
+func (m *mapping) part(offset, n uint64) []byte {
+	if size := uint64(len(m.data)); offset > size || n > size-offset {
+		return nil
+	}
+	return m.data[offset:][:n]
+}
+
+// lend offers the peer the region that it reads with r, if that is shared and there is room.
+func (c *channel) lend(r *record) {
+	if r.length == 0 {
+		return
+	}
+	region, _ := c.SharedBy(r.key).(*sharedRegion)
+	if region == nil || c.lent[region] == region.deed.term || !region.offer(c.pipe, responses, kindRegion, r.key) {
+		return
+	}
+	if c.lent == nil || len(c.lent) == maxMappings {
+		c.lent = map[*sharedRegion]uint32{}
+	}
+	c.lent[region] = region.deed.term
+}
 
 // adopt maps a region that the peer lends. If it cannot, the ring goes on serving.
 func (c *channel) adopt(r *record, payload []byte) {
-	if len(payload) != deedSize || !c.pipe.device.direct {
-		return
-	}
 	for key, m := range c.mapped {
-		if key == r.key || m.expired() || len(c.mapped) >= maxMappings {
-			c.forget(key)
+		if key == r.key || m.currentTerm() != m.term || len(c.mapped) >= maxMappings {
+			m.close()
+			delete(c.mapped, key)
 		}
 	}
-	d := *(*deed)(unsafe.Pointer(&payload[0]))
-	if memory, data := mapRegion(&d); memory != nil {
+	if m := c.pipe.device.mapOffered(r, payload); m != nil {
 		if c.mapped == nil {
 			c.mapped = map[uint32]*mapping{}
 		}
-		c.mapped[r.key] = &mapping{memory, data, r.address, d.access, d.term}
+		c.mapped[r.key] = m
 	}
 }
 
-func (c *channel) forget(key uint32) {
-	unmap(c.mapped[key].memory)
-	delete(c.mapped, key)
-}
-
-func (c *channel) forgetMappings() {
-	for key := range c.mapped {
-		c.forget(key)
+func (c *channel) closeMappings() {
+	for _, m := range c.mapped {
+		m.close()
 	}
+	for _, m := range c.peerSources {
+		m.close()
+	}
+	c.mapped, c.peerSources = nil, nil
 }
 
-// mappingFor returns the mapping in which s may be done, or nil. What is not
+// mappingFor returns the mapping from which s may be read, or nil. What is not
 // allowed goes through the ring, so that both ends learn why.
 func (c *channel) mappingFor(s *soft.Send) *mapping {
-	right := driver.RemoteWrite
-	if s.Op == driver.OpRead {
-		right = driver.RemoteRead
-	}
-	if c.mapped == nil || s.Op != driver.OpWrite && s.Op != driver.OpRead || c.sent == s.Len {
+	if s.Op != driver.OpRead || s.Len == 0 {
 		return nil
 	}
-	m := c.mapped[s.Key]
-	if m == nil || m.access&^driver.Access(c.pipe.peer.denies.Load())&right == 0 || c.pipe.peer.ending.Load() != 0 {
-		return nil
+	if m := c.mapped[s.Key]; m != nil && c.mayRead(m) && m.part(s.Address-m.address, uint64(s.Len)) != nil {
+		return m
 	}
-	if offset, size := s.Address-m.address, uint64(len(m.data)); offset > size || uint64(s.Len) > size-offset {
-		return nil
-	}
-	return m
+	return nil
 }
 
-// copyDirectly does the next part of s in m, and returns how many bytes, or false if its key is dead.
-func (c *channel) copyDirectly(s *soft.Send, m *mapping) (int, bool) {
-	g := gateOf(m.memory)
-	g.busy.Add(1)
-	if m.expired() {
-		g.busy.Add(-1)
-		c.forget(s.Key)
+func (c *channel) mayRead(m *mapping) bool {
+	peer := c.pipe.peer
+	return m.currentTerm() == m.term && peer.ending.Load() == 0 && driver.Access(peer.denies.Load())&driver.RemoteRead == 0
+}
+
+// readDirectly does the next part of s from m, and returns how many bytes, or false if the right to it has ended.
+func (c *channel) readDirectly(s *soft.Send, m *mapping) (int, bool) {
+	part := m.part(s.Address-m.address+uint64(c.sent), uint64(min(s.Len-c.sent, turnBytes)))
+	if s.Scatter(part, c.sent); !c.mayRead(m) {
+		for at := c.sent; at < s.Len; at += len(s.From(at)) { // the bytes may be from after the end
+			clear(s.From(at))
+		}
 		return 0, false
 	}
-	part := m.data[s.Address-m.address:][c.sent:s.Len]
-	part = part[:min(len(part), turnBytes)]
-	if s.Op == driver.OpWrite {
-		s.Gather(part, c.sent)
-		c.Count.BytesSent += uint64(len(part))
-	} else {
-		s.Scatter(part, c.sent)
-		c.Count.BytesReceived += uint64(len(part))
-	}
-	g.busy.Add(-1)
-	// Immediate data still goes through the ring, as the write's last part, which is empty.
-	if s.Started, c.sent = true, c.sent+len(part); c.sent == s.Len && s.Flags&driver.WithImmediate == 0 {
+	c.Count.BytesReceived += uint64(len(part))
+	if s.Started, c.sent = true, c.sent+len(part); c.sent == s.Len {
 		s.Done = true
 		c.taken(s)
 	}

@@ -25,23 +25,22 @@ const (
 
 var sharedRegions atomic.Int32
 
-type sharedRegion struct {
-	memory []byte // the gate's page, and the region
-	deed   deed
-}
-
 // shareRegion makes the memory of a region that peers may map, or returns nil.
 //
 // It maps a file over a block of the Go heap, and a finalizer puts ordinary
 // memory back. So the collector decides how long the memory lasts, and a slice
 // that is kept after Close never faults.
-func shareRegion(size int, access driver.Access) ([]byte, soft.Shared) {
-	if size < minSharedSize || access&(driver.RemoteRead|driver.RemoteWrite) == 0 || sharedRegions.Load() >= maxShared {
+func (d *device) shareRegion(size int, access driver.Access) ([]byte, soft.Shared) {
+	limit := int32(maxShared)
+	if access&driver.RemoteRead == 0 { // it may never be a write's source, so it must not crowd out the others
+		limit /= 2
+	}
+	if size < minSharedSize || sharedRegions.Load() >= limit {
 		return nil, nil
 	}
 	page := os.Getpagesize()
 	total := page + (size+page-1)/page*page
-	r := &sharedRegion{deed: deed{length: uint64(size), process: int32(os.Getpid()), term: 1}}
+	r := &sharedRegion{device: d, deed: deed{length: uint64(size), process: int32(os.Getpid()), term: 1}}
 	_, _ = rand.Read(r.deed.token[:]) // it cannot fail
 	fd, err := newFile(fileName(r.deed.token), total)
 	if err != nil {
@@ -49,7 +48,8 @@ func shareRegion(size int, access driver.Access) ([]byte, soft.Shared) {
 	}
 	block := make([]byte, total+page)
 	offset := int(-interval.Address(block) & uint64(page-1))
-	if r.memory = block[offset:][:total]; !overlay(r.memory, fd, unix.MAP_SHARED) {
+	memory := block[offset:][:total]
+	if !overlay(memory, fd, unix.MAP_SHARED) {
 		unix.Close(fd)
 		return nil, nil
 	}
@@ -61,9 +61,9 @@ func shareRegion(size int, access driver.Access) ([]byte, soft.Shared) {
 		}
 	})
 	sharedRegions.Add(1)
-	r.deed.fd = int32(fd)
-	gateOf(r.memory).open.Store(r.deed.term)
-	return r.memory[page:][:size:size], r
+	r.deed.fd, r.gate, r.address = int32(fd), gateOf(memory), interval.Address(memory[page:])
+	r.gate.open.Store(r.deed.term)
+	return memory[page:][:size:size], r
 }
 
 // unrecoverable keeps from the heap what is still shared. Only finalizers touch it, and they run one at a time.
@@ -78,25 +78,13 @@ func overlay(memory []byte, fd, flags int) bool {
 	return err == nil
 }
 
-func (r *sharedRegion) Recall() {
-	r.deed.term = max(r.deed.term+1, 1)
-	gateOf(r.memory).turn(r.deed.term)
-}
-
-func (r *sharedRegion) Revoke() {
-	gateOf(r.memory).turn(0)
+func (r *sharedRegion) closeFile() {
 	unix.Close(int(r.deed.fd))
 	sharedRegions.Add(-1)
-	r.memory = nil
 }
 
-func deedOf(shared soft.Shared) (address uint64, d deed) {
-	r := shared.(*sharedRegion)
-	return interval.Address(r.memory[os.Getpagesize():]), r.deed
-}
-
-// mapRegion maps a peer's region, or returns nil. The system refuses if this
-// process may not look into the peer's, or cannot see it.
+// mapRegion maps a peer's region for reading, or returns nil. The system refuses
+// if this process may not look into the peer's, or cannot see it.
 func mapRegion(d *deed) (memory, data []byte) {
 	path := fmt.Sprintf("/proc/%d/fd/%d", d.process, d.fd)
 	// The descriptor may have been reused: before it is opened, and while it is.
@@ -117,6 +105,10 @@ func mapRegion(d *deed) (memory, data []byte) {
 	}
 	page := os.Getpagesize()
 	if memory, err = mapSealed(fd, page+int(d.length)); err != nil {
+		return nil, nil
+	}
+	if unix.Mprotect(memory, unix.PROT_READ) != nil {
+		unmap(memory)
 		return nil, nil
 	}
 	return memory, memory[page:]

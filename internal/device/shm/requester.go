@@ -3,7 +3,6 @@ package shm
 import (
 	"encoding/binary"
 	"errors"
-	"fmt"
 
 	"github.com/weft-rdma/weft/internal/device/soft"
 	"github.com/weft-rdma/weft/internal/driver"
@@ -30,8 +29,8 @@ func (c *channel) Transmit() {
 			break
 		}
 		if c.Faults.Cuts() {
-			c.cut = true
-			c.lose(fmt.Errorf("%w: the connection was cut by a fault", driver.ErrUnreachable))
+			c.ending = endedByFault
+			c.lose(errCut)
 			return
 		}
 		n, ok := c.advance(s)
@@ -44,9 +43,6 @@ func (c *channel) Transmit() {
 	}
 	p.publish()
 	p.warmUp()
-	if out := &p.out[requests]; !c.watching && out.position != out.consumed {
-		c.watch()
-	}
 	c.Retire()
 }
 
@@ -57,8 +53,8 @@ func (c *channel) advance(s *soft.Send) (int, bool) {
 		if c.Retire(); c.pipe.closed {
 			return 0, false
 		}
-		if out := &c.pipe.out[requests]; c.Cursor == 0 && (c.sent == 0 || out.position == out.consumed) { // nor the start of s itself
-			if n, ok := c.copyDirectly(s, m); ok {
+		if c.Cursor == 0 {
+			if n, ok := c.readDirectly(s, m); ok {
 				return n, true
 			}
 		} else if s.Len >= maxChunk {
@@ -67,7 +63,12 @@ func (c *channel) advance(s *soft.Send) (int, bool) {
 	}
 	r := record{kind: recordKinds[s.Op], flags: recordFlags(s), length: uint32(s.Len), key: s.Key, immediate: s.Immediate, address: s.Address}
 	switch s.Op {
-	case driver.OpSend, driver.OpWrite:
+	case driver.OpWrite:
+		if from := c.pullFor(s); from.size > 0 {
+			return 0, c.putPull(s, &r, from)
+		}
+		fallthrough
+	case driver.OpSend:
 		r.start, r.size = uint32(c.sent), uint32(c.Faults.Shorten(min(s.Len-c.sent, maxChunk)))
 	case driver.OpCompareSwap, driver.OpFetchAdd:
 		r.size = 16

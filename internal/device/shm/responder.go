@@ -3,6 +3,7 @@ package shm
 import (
 	"fmt"
 	"time"
+	"unsafe"
 
 	"github.com/weft-rdma/weft/internal/base/clock"
 	"github.com/weft-rdma/weft/internal/device/soft"
@@ -13,7 +14,8 @@ import (
 func (c *channel) takeRequests() (worked bool) {
 	p := c.pipe
 	var r record
-	for end := p.turnEnd(requests); ; worked = true {
+	c.pulled = 0
+	for end := p.turnEnd(requests); c.pulled < pullTurn; worked = true {
 		payload, ok := p.peek(requests, end, &r)
 		if !ok {
 			break
@@ -41,6 +43,11 @@ func (c *channel) execute(r *record, payload []byte) (done bool, err error) {
 		return c.executeSend(r, payload)
 	case r.kind == kindWrite && whole && c.received == 0:
 		return c.executeWrite(r, payload)
+	case r.kind == kindPull && len(payload) == pullSize && r.length <= 1<<31 && c.received == 0:
+		return c.executePull(r, *(*pull)(unsafe.Pointer(&payload[0])))
+	case r.kind == kindSource && r.key < maxSources:
+		c.adoptSource(r, payload)
+		return true, nil
 	case r.kind == kindRead && whole && c.answered <= int(r.length) || (r.kind == kindFetchAdd || r.kind == kindCompareSwap) && r.size == 16:
 		if c.Attributes.MaxInboundReads == driver.None {
 			return false, c.TooManyReads()
@@ -110,9 +117,6 @@ func (c *channel) executeWrite(r *record, payload []byte) (bool, error) {
 		done := r.completion(driver.OpRecvWrite)
 		c.CompleteRecv(&done)
 	}
-	if r.start == 0 {
-		c.lend(r)
-	}
 	return true, nil
 }
 
@@ -162,7 +166,6 @@ func (c *channel) executeAtomic(r *record, payload []byte) (bool, error) {
 func (c *channel) starve() {
 	c.starvedAt = clock.Now()
 	c.Count.RNRsSent++
-	c.pipe.own.starved.Store(1)
 	c.Starve()
 	if c.rnrRetries != driver.UnlimitedRNRRetries {
 		c.Timers.Set(&c.rnrTimer, c.starvedAt.Add(time.Duration(driver.Count(c.rnrRetries))*min(c.Attributes.RNRDelay, time.Second)))
@@ -176,7 +179,6 @@ func (c *channel) Resume() {
 		c.Starve()
 	default:
 		c.starvedAt = 0
-		c.pipe.own.starved.Store(0)
 		c.Timers.Cancel(&c.rnrTimer)
 		c.pipe.warmUp()
 	}

@@ -53,6 +53,8 @@ type end struct {
 	queue  *verbs.CompletionQueue
 	qp     *verbs.QueuePair
 	conn   *verbs.Conn
+
+	scratch *verbs.Region // of roundTrip
 }
 
 func newEnd(t *testing.T) *end {
@@ -132,9 +134,11 @@ func (e *end) do(op verbs.Op, buffer []byte, at verbs.Remote) error {
 // roundTrip fills a remote region and reads it back, and returns how many records that took.
 func (e *end) roundTrip(at verbs.Remote, seed byte) uint64 {
 	e.t.Helper()
-	region, before := e.alloc(2*int(at.Len)), e.Counters().PacketsSent
-	defer region.Close()
-	out, in := fill(region.Bytes()[:at.Len], seed), region.Bytes()[at.Len:]
+	if e.scratch == nil { // one for all, so that the peer keeps it mapped
+		e.scratch = e.alloc(2 * large)
+	}
+	before := e.Counters().PacketsSent
+	out, in := fill(e.scratch.Bytes()[:at.Len], seed), e.scratch.Bytes()[at.Len:][:at.Len]
 	if must(e.t, errors.Join(e.do(verbs.OpWrite, out, at), e.do(verbs.OpRead, in, at))); !bytes.Equal(in, out) {
 		e.t.Fatal("what was read is not what was written")
 	}
@@ -209,6 +213,12 @@ func playChild(t *testing.T, prepare func(*testing.T)) {
 		l := e.listen(url)
 		fmt.Println(">", l.URL())
 		e.accept(l, e.alloc(large))
+	case "watch":
+		l, region := e.listen(url), e.alloc(large)
+		fmt.Println(">", l.URL())
+		e.accept(l, region)
+		_ = e.ended() // however it does
+		fmt.Println("> untouched:", isZero(region.Bytes()))
 	case "member":
 		m := e.member(netip.MustParseAddr(url))
 		fmt.Println("> joined")

@@ -25,9 +25,9 @@ const (
 type controls struct {
 	consumed [2]atomic.Uint64 // of the other end's requests and responses, from firstPosition
 	ending   atomic.Uint32    // an ending, or 0
-	starved  atomic.Uint32    // 1 while a request waits for a receive
 	denies   atomic.Uint32    // the remote rights that its queue pair refuses
-	_        [100]byte
+	sources  atomic.Uint64    // a bit for each source of the other end's that it has mapped
+	_        [96]byte
 	bell     atomic.Uint32 // 1 if this end wants a byte on the socket; who sends it clears this
 	_        [124]byte
 }
@@ -52,6 +52,8 @@ const (
 	kindData     // a response: part of what was read
 	kindOriginal // a response: what an atomic found
 	kindRegion   // a response: a region that may be mapped
+	kindSource   // the same, for writes from it
+	kindPull     // part of a write, whose bytes are in a source
 )
 
 // The flags of a record.

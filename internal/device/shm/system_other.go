@@ -12,6 +12,6 @@ var systemMeeting meeting = namedMeeting{}
 // Here no memory can be both shared and the collector's, so all goes through the rings.
 const canShareRegions = false
 
-func shareRegion(int, driver.Access) ([]byte, soft.Shared) { return nil, nil }
-func deedOf(soft.Shared) (address uint64, d deed)          { return 0, d }
-func mapRegion(*deed) (memory, data []byte)                { return nil, nil }
+func (*device) shareRegion(int, driver.Access) ([]byte, soft.Shared) { return nil, nil }
+func (*sharedRegion) closeFile()                                     {}
+func mapRegion(*deed) (memory, data []byte)                          { return nil, nil }

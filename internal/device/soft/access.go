@@ -103,10 +103,15 @@ func (q *QueuePair) Reach(key uint32, address uint64, length int, right driver.A
 	return nil, q.refuse(cause, "the peer asked for %v of %d bytes at %#x with key %#x, but %s", right, length, address, key, reason)
 }
 
-// SharedBy returns what a peer may map of a key that has passed Reach, or nil, and with which rights.
-func (q *QueuePair) SharedBy(key uint32) (Shared, driver.Access) {
-	g := q.core.grants[key>>keyByteBits]
-	return g.shared, g.access &^ q.Attributes.Deny
+// SharedBy returns what a peer may map of a key that has passed Reach, or nil.
+func (q *QueuePair) SharedBy(key uint32) Shared { return q.core.grants[key>>keyByteBits].shared }
+
+// SharedAt returns what a peer may map of the region that holds buffer, or nil.
+func (q *QueuePair) SharedAt(buffer []byte) Shared {
+	if found := q.domain.regions.Find(buffer, 0); found != nil {
+		return found.Value.shared
+	}
+	return nil
 }
 
 // A Change is an atomic operation, with the masks of RFC 7306, section 5.1.

@@ -25,9 +25,9 @@ type grant struct {
 	shared  Shared  // or nil
 }
 
-// Shared is memory of a region that peers may map, and reach by themselves.
+// Shared is memory of a region that peers may map, and copy from by themselves.
 type Shared interface {
-	// Revoke ends that, and waits a bounded time for accesses in flight.
+	// Revoke ends that, without a wait: a copy that is under way fails.
 	Revoke()
 	// Recall is Revoke for the peers that have it now. It may be lent again.
 	Recall()

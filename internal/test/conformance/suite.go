@@ -41,7 +41,7 @@ func (g group) suits(env testnet.Env) bool {
 }
 
 var groups = []group{
-	transfers, atomics, protection, regions, memoryWindows, completions, sharedQueues, unreliable, resolution,
+	transfers, atomics, protection, revocation, regions, memoryWindows, completions, sharedQueues, unreliable, resolution,
 	states, byHand, connections, disconnections, readiness, recovery, packetScripts, silence, limits,
 	closing, injected, model, largeSizes, footprint, leaks, churn, chosenKeys, sdpPorts, multicast, multicastScripts, foreign, lateListener,
 	adapters, delivery,
