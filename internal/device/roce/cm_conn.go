@@ -102,6 +102,10 @@ func (c *conn) planRepeat() {
 }
 
 func (c *conn) expire() {
+	if (c.state == dialing || c.state == accepting) && c.now.Sub(c.repeatAt) >= stoppedTime {
+		// This process was stopped, and the answer may be waiting in its socket.
+		c.giveUpAt = max(c.giveUpAt, c.now.Add(drainTime))
+	}
 	switch {
 	case c.state == connected:
 		c.keepAlive()

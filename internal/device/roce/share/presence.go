@@ -3,6 +3,7 @@ package share
 import (
 	"context"
 	"errors"
+	"iter"
 	"net"
 	"net/netip"
 	"sync"
@@ -94,5 +95,25 @@ func pause(ctx context.Context, d time.Duration) bool {
 		return false
 	case <-time.After(d):
 		return true
+	}
+}
+
+// maxRecall is the longest pause between calls to a presence that does not keep them.
+const maxRecall = 250 * time.Millisecond
+
+// calls yields before each call to a presence, until ctx ends. The first pauses are
+// short, since a process that is ending may take one more call as its files close.
+func calls(ctx context.Context) iter.Seq[struct{}] {
+	return func(yield func(struct{}) bool) {
+		for wait := time.Duration(0); ctx.Err() == nil; wait = min(2*wait+time.Millisecond, maxRecall) {
+			called := time.Now()
+			if !yield(struct{}{}) {
+				return
+			}
+			if time.Since(called) > maxRecall {
+				wait = 0
+			}
+			pause(ctx, wait)
+		}
 	}
 }

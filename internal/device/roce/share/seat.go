@@ -101,17 +101,15 @@ func (s *seat) hold() error {
 
 // succeed tries for the port whenever its holder ends.
 func (s *seat) succeed(ctx context.Context) {
-	for ctx.Err() == nil && !s.holds.Load() {
-		called := time.Now()
+	for range calls(ctx) {
 		if conn, err := callPresence(ctx, presenceName(s.port)); err == nil {
 			converse(ctx, conn, func(conn net.Conn) { _, _ = io.Copy(io.Discard, conn) })
 		}
-		switch {
-		case ctx.Err() != nil:
-		case s.join(ctx) != nil:
+		if ctx.Err() == nil && s.join(ctx) != nil {
 			pause(ctx, joinTime)
-		case !s.holds.Load(): // the same holder, perhaps, which takes no more calls
-			pause(ctx, recallTime-time.Since(called))
+		}
+		if s.holds.Load() {
+			return
 		}
 	}
 }

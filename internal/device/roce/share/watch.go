@@ -7,13 +7,9 @@ import (
 	"net/netip"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/weft-rdma/weft/internal/base/clock"
 )
-
-// recallTime is the least time between calls to a presence that does not keep them.
-const recallTime = 250 * time.Millisecond
 
 // News is what a [Watch] has found out about a process.
 type News uint8
@@ -69,8 +65,8 @@ func (w *Watch) Close() {
 
 func (p *Port) follow(ctx context.Context, w *Watch, port netip.AddrPort) {
 	// Only a call that finds nobody proves an end, since a process may also hang up on one caller too many.
-	for seen, called := false, (time.Time{}); pause(ctx, recallTime-time.Since(called)); {
-		called = time.Now()
+	seen := false
+	for range calls(ctx) {
 		switch conn, err := callPresence(ctx, presenceName(port)); {
 		case err == nil:
 			seen = true
