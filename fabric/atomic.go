@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"unsafe"
 
+	"github.com/weft-rdma/weft/internal/driver"
 	"github.com/weft-rdma/weft/internal/fabric/arith"
 	"github.com/weft-rdma/weft/verbs"
 )
@@ -160,7 +161,7 @@ func (o *operation) prepareAtomic(op *Operation) {
 
 // storeResults takes the next old values.
 func (o *operation) storeResults(old []byte) {
-	if o.op != OpAtomic {
+	if o.op != OpAtomic && !o.done {
 		o.found = binary.NativeEndian.Uint64(old)
 	} else if len(o.parts) > 0 {
 		o.n += copy(o.parts[0].buffer[o.n:], old)
@@ -171,17 +172,14 @@ func (o *operation) storeResults(old []byte) {
 func (c *conn) isNative(o *operation) bool {
 	a := o.atomic
 	return (a.op == arith.Sum || a.op == arith.SwapIfEqual) && (a.number == arith.Int64 || a.number == arith.Uint64) && o.length == 8 &&
-		(c.device.can(verbs.CanAtomic64) || c.protocol == Plain)
+		(c.device.Can(verbs.CanAtomic64) || c.protocol == Plain)
 }
 
 func (c *conn) postNativeAtomic(o *operation) error {
-	slot, err := c.device.pool.takeSlot(8)
-	if err != nil {
-		return err
+	result, send := newFrame(), c.newRequest(driver.OpFetchAdd)
+	send.Buffer, send.Length, send.Address, send.Key = result.buffer[:8], 8, o.remote.Addr, o.remote.Key
+	if send.Value = binary.NativeEndian.Uint64(o.copied); o.atomic.op == arith.SwapIfEqual {
+		send.Op, send.Compare = driver.OpCompareSwap, binary.NativeEndian.Uint64(o.copied[8:])
 	}
-	send := verbs.SendRequest{Op: verbs.OpFetchAdd, Buffer: slot[:8], Remote: o.remote, Value: binary.NativeEndian.Uint64(o.copied)}
-	if o.atomic.op == arith.SwapIfEqual {
-		send.Op, send.Compare = verbs.OpCompareSwap, binary.NativeEndian.Uint64(o.copied[8:])
-	}
-	return c.post(request{op: o, slot: slot}, &send)
+	return c.post(request{op: o, frame: result}, send)
 }

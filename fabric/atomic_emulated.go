@@ -3,6 +3,7 @@ package fabric
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/weft-rdma/weft/internal/driver"
 	"github.com/weft-rdma/weft/internal/fabric/arith"
@@ -20,34 +21,35 @@ func (c *conn) startEmulatedAtomic(o *operation) (bool, error) {
 	if c.protocol != Extended {
 		return false, errNeedsExtended("an atomic other than a sum or swap of one 64-bit integer")
 	}
-	f, inputs := &c.frame, arith.Inputs(o.atomic.op)
+	answers, inputs := c.needAnswers(), arith.Inputs(o.atomic.op)
 	for o.offset < o.length {
 		size := min(o.length-o.offset, extended.MaxAtomic)
 		body := extended.AtomicHeaderSize + inputs*size
-		if c.answers.atomics.Len() == extended.MaxAtomics || !c.reserve(body) {
+		if answers.atomics.Len() == extended.MaxAtomics || !c.reserve(body) {
 			return false, nil
 		}
 		h := extended.AtomicHeader{
 			Addr: o.remote.Addr + uint64(o.offset), Key: o.remote.Key, Size: uint16(size),
 			Op: uint8(o.atomic.op), Type: uint8(o.atomic.number), Fetches: o.op != OpAtomic || len(o.parts) > 0,
 		}
-		f.slot = h.Append((&extended.Record{Kind: extended.Atomic}).Append(f.slot, body))
+		f := c.frame
+		f.buffer, f.data = h.Append((&extended.Record{Kind: extended.Atomic, Length: body}).Append(f.buffer)), true
 		for i := range inputs {
-			f.slot = append(f.slot, o.copied[i*o.length+o.offset:][:size]...)
+			f.buffer = append(f.buffer, o.copied[i*o.length+o.offset:][:size]...)
 		}
-		arith.SwapWire(o.atomic.number, f.slot[len(f.slot)-inputs*size:])
+		arith.SwapWire(o.atomic.number, f.buffer[len(f.buffer)-inputs*size:])
 		piece := atomicPiece{op: o}
 		if h.Fetches {
 			piece.results = size
 		}
-		c.answers.atomics.Push(piece)
+		answers.atomics.Push(piece)
 		o.conn, o.started, o.offset, o.refs = c, true, o.offset+size, o.refs+1
 	}
 	return true, nil
 }
 
 func (c *conn) takeResult(r *extended.Record, old []byte) error {
-	asked := &c.answers.atomics
+	asked := &c.needAnswers().atomics
 	switch {
 	case asked.Len() == 0:
 		return errors.New("it answered an atomic that was not asked for")
@@ -92,16 +94,19 @@ func (c *conn) serveAtomic(body []byte) error {
 		return err
 	case len(inputs) != arith.Inputs(op)*size || size%number.Size() != 0:
 		return fmt.Errorf("its atomic %q on %d bytes has %d of inputs", op, size, len(inputs))
-	case len(c.answers.replies) > maxReplies:
+	case c.answers.areOverdue():
 		return errDeaf
 	}
 	result := extended.Record{Kind: extended.Result}
-	target, refusal := c.domain.reach(&h, number.Size())
+	target, refusal := c.endpoint.domain.reach(&h, number.Size())
 	if result.Data, result.HasData = refusal, refusal != 0; result.HasData {
 		c.reply(&result, nil)
 		return nil
 	}
-	old := c.domain.results[:size]
+	scratch := newFrame()
+	defer scratch.free()
+	scratch.buffer = slices.Grow(scratch.buffer, size)
+	old := scratch.buffer[:size]
 	arith.SwapWire(number, inputs)
 	arith.Apply(op, number, target, inputs, old)
 	if arith.SwapWire(number, old); !h.Fetches {

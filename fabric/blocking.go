@@ -9,8 +9,8 @@ import (
 // Do carries out any operation but a multi-receive, and waits for it. Its
 // Completion goes to no queue, and its error is also the Completion's.
 func (e *Endpoint) Do(ctx context.Context, op Operation) (Completion, error) {
-	e.domain.loop.Lock()
-	defer e.domain.loop.Unlock()
+	e.domain.worker.Lock()
+	defer e.domain.worker.Unlock()
 	return e.do(ctx, &op, nil)
 }
 
@@ -35,31 +35,32 @@ func (e *Endpoint) begin(ctx context.Context, op *Operation, claimed *message) (
 	}
 	o := e.newOperation(op, length)
 	o.blocking, o.revocable = true, ctx.Done() != nil
-	if !opTraits[op.Op].sends || op.Flags&(Delivered|Fence) != 0 || op.collective || !e.beginExpress(op, o) {
-		e.submit(o, claimed)
+	// Where a send ends as it leaves, to hold it back would only make its caller sleep.
+	if e.submit(o, claimed); o.started && !o.receives() && !o.conn.device.Batches {
+		o.conn.worker.Push()
 	}
 	return o, nil
 }
 
 func (o *operation) await(ctx context.Context) (c Completion, _ error) {
-	e := o.owner
-	done := func() bool { return o.done }
-	if err := e.domain.loop.Await(ctx, &o.changed, done); err != nil && !o.withdraw(err) {
-		if o.receives() || e.config.Type == DGRAM {
-			// Its message is on the way, and the device bounds how long that takes.
-			_ = e.domain.loop.Await(context.Background(), &o.changed, done)
+	w, done := o.owner.domain.worker, func() bool { return o.done }
+	if err := w.Await(ctx, &o.changed, done); err != nil && !o.interrupt(err) {
+		if o.receives() {
+			// An adapter is reading its message, and bounds how long that takes.
+			_ = w.Await(context.Background(), &o.changed, done)
 		} else if cancelAll([]*operation{o}, err); o.err != nil {
 			o.err = err
 		}
 	}
 	o.describe(&c)
-	o.recycle()
+	if o.blocking = false; o.refs == 0 {
+		o.recycle()
+	}
 	return c, c.Err
 }
 
 // Send sends message on a MSG endpoint. It returns when the buffer is free again,
-// which the connection's [Protocol] decides. So if both ends send more than 4096
-// bytes before they receive, one of them must post, or use another goroutine.
+// which does not wait for the peer's receive as far as its [Config.MaxUnexpected] goes.
 func (e *Endpoint) Send(ctx context.Context, message []byte) error {
 	return e.SendTo(ctx, message, Addr{})
 }

@@ -1,15 +1,10 @@
 package fabric
 
-import (
-	"github.com/weft-rdma/weft/internal/base/interval"
-	"github.com/weft-rdma/weft/verbs"
-)
-
 // A part is one buffer of an operation, and is not empty.
 type part struct {
-	buffer     []byte
-	region     *Region       // that holds it, or nil
-	tempRegion *verbs.Region // its registration for this operation alone, or nil
+	buffer   []byte
+	region   *Region // that holds it, or nil
+	withdraw func()  // ends the peer's right to read it, or nil
 }
 
 // attach adds a buffer to o, and notes the region that holds it.
@@ -35,8 +30,8 @@ func (o *operation) release() {
 		if p.region != nil {
 			p.region.users--
 		}
-		if p.tempRegion != nil {
-			o.conn.device.pool.endLease(p.tempRegion)
+		if p.withdraw != nil {
+			p.withdraw()
 		}
 		*p = part{}
 	}
@@ -55,55 +50,34 @@ func (o *operation) evict(r *Region) (homeless bool) {
 	return homeless
 }
 
-// register makes sure that the device of o's conn may use its buffers. The caller
-// posts all of o's requests, and then calls hideLeases, before it posts any other's.
-func (o *operation) register(access Access) (err error) {
+// from returns o's bytes from offset to the end of the buffer that it falls in, or nil beyond the last.
+func (o *operation) from(offset int) []byte {
 	for i := range o.parts {
-		if p := &o.parts[i]; p.region == nil && err == nil {
-			p.tempRegion, err = o.conn.device.pool.tempRegion(p.buffer, access)
+		buffer := o.parts[i].buffer
+		if offset < len(buffer) {
+			return buffer[offset:]
 		}
+		offset -= len(buffer)
 	}
-	return err
+	return nil
 }
 
-func (c *conn) hideLeases(o *operation) {
+// gather appends the first n bytes of o's buffers to b.
+func (o *operation) gather(b []byte, n int) []byte {
 	for i := range o.parts {
-		c.device.pool.hide(o.parts[i].tempRegion)
-	}
-}
-
-// expose lets the peer read p. A region's own key opens all of it, so only
-// this user's processes are told that, for whom it may save a copy.
-func (p *part) expose(r *domainDevice) (remote Remote, err error) {
-	if r.limits.HostOnly && p.region != nil && p.region.access&RemoteRead != 0 {
-		return Remote{Addr: interval.Address(p.buffer), Len: uint64(len(p.buffer)), Key: p.region.remote.Key}, nil
-	}
-	if p.tempRegion, err = r.pool.tempRegion(p.buffer, RemoteRead); err != nil {
-		return remote, err
-	}
-	r.pool.hide(p.tempRegion)
-	return p.tempRegion.Remote(), nil
-}
-
-// gather appends the bytes of o's buffers to b.
-func (o *operation) gather(b []byte) []byte {
-	for i := range o.parts {
-		b = append(b, o.parts[i].buffer...)
+		buffer := o.parts[i].buffer
+		b, n = append(b, buffer[:min(n, len(buffer))]...), max(0, n-len(buffer))
 	}
 	return b
 }
 
-// scatter copies as much of data as fits into o's buffers.
-func (o *operation) scatter(data []byte) {
-	for i := range o.parts {
-		data = data[copy(o.parts[i].buffer, data):]
+// scatter copies as much of data as fits into o's buffers at offset.
+func (o *operation) scatter(data []byte, offset int) {
+	for i := 0; i < len(o.parts) && len(data) > 0; i++ {
+		if buffer := o.parts[i].buffer; offset >= len(buffer) {
+			offset -= len(buffer)
+		} else {
+			data, offset = data[copy(buffer[offset:], data):], 0
+		}
 	}
-}
-
-// list returns o's buffers in the form of package verbs. More lies in scratch.
-func (o *operation) list(scratch *[MaxBuffers][]byte) (buffer []byte, more [][]byte) {
-	for i := range o.parts {
-		scratch[i] = o.parts[i].buffer
-	}
-	return scratch[0], scratch[1:max(1, len(o.parts))]
 }

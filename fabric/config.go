@@ -64,7 +64,7 @@ func (t Type) String() string {
 const (
 	MaxConnData     = extended.MaxData     // 55 bytes of connection data
 	MaxLongConnData = extended.MaxLongData // 256 with [Config.LongData]
-	MaxInject       = extended.MaxEager    // 4096 bytes in an operation with [Inject]
+	MaxInject       = extended.MaxShort    // 4096 bytes in an operation with [Inject]
 	MaxBuffers      = 8                    // buffers in one operation
 	MaxDepth        = 1 << 20              // of SendDepth and RecvDepth
 )
@@ -72,6 +72,7 @@ const (
 const (
 	defaultDepth, rdmDepth           = 256, 4096
 	defaultUnexpected, rdmUnexpected = 1 << 20, 32 << 20
+	maxReads                         = 128 // under way on a connection
 	defaultPeers                     = 1 << 16
 )
 
@@ -93,9 +94,10 @@ type Config struct {
 	// its length if that is at most 4096. Beyond it datagrams are dropped, and
 	// other senders wait once they have used their own allowance of 34 to 272 KiB.
 	MaxUnexpected int
-	// Timeout is about how long connecting may take, and how long a peer may
-	// then be silent before operations fail with [ErrUnreachable]. The dialer's
-	// has the greater say at both ends. The default is 25 s, and [verbs.Forever] is none.
+	// Timeout is about how long connecting may take, and how long this end then keeps a
+	// silent peer before operations fail with [ErrUnreachable], whatever the peer asked for.
+	// On a software device, a peer on the same machine is kept for as long as it is stopped,
+	// and its end is noticed within a second. The default is 25 s, and [verbs.Forever] is none.
 	Timeout time.Duration
 
 	// Protocol other than Auto makes a MSG endpoint insist on that protocol.
@@ -174,8 +176,9 @@ func (c *Config) insistsOnExtended() bool { return c.Protocol == Extended || c.S
 func (c *Config) timeout() time.Duration { return cmp.Or(c.Timeout, driver.DefaultConnectTimeout) }
 
 // connConfig returns the options for package verbs.
-func (c *Config) connConfig(data []byte, marker extended.Marker) verbs.ConnConfig {
-	config := verbs.ConnConfig{Data: extended.ConnData(data, marker)}
+func (r *domainDevice) connConfig(c *Config, data []byte, marker extended.Marker) verbs.ConnConfig {
+	reads := min(maxReads, r.Limits.MaxReads)
+	config := verbs.ConnConfig{Data: extended.ConnData(data, marker), MaxReads: reads, MaxInboundReads: reads}
 	if c.Timeout == verbs.Forever {
 		config.Timeout, config.ConnectTimeout, config.KeepAlive = verbs.Forever, verbs.Forever, verbs.Forever
 	} else if c.Timeout > 0 {

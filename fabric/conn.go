@@ -2,11 +2,16 @@ package fabric
 
 import (
 	"cmp"
-	"context"
+	"errors"
+	"fmt"
 
 	"github.com/weft-rdma/weft/internal/base/list"
 	"github.com/weft-rdma/weft/internal/base/ring"
 	"github.com/weft-rdma/weft/internal/driver"
+	"github.com/weft-rdma/weft/internal/fabric/credit"
+	"github.com/weft-rdma/weft/internal/transport"
+	"github.com/weft-rdma/weft/internal/wire/extended"
+	"github.com/weft-rdma/weft/internal/worker"
 	"github.com/weft-rdma/weft/verbs"
 )
 
@@ -15,26 +20,21 @@ type peer struct {
 	addr    Addr                   // zero if it is the endpoint's only one
 	out     *conn                  // the one on which operations leave, or nil
 	waiting ring.Queue[*operation] // those that are not yet wholly started
-	// inOrder has the receives that have met its messages, in that order. It is not
-	// a conn's, as the peer may give one up and go on with another before this end knows.
+	// inOrder has the receives that have met its messages, from the first that is not done.
+	// It is not a conn's, as the peer may give one up and go on with another before this end knows.
 	inOrder ring.Queue[*operation]
 	peerState
 }
 
 func (p *peer) enqueue(o *operation) {
-	if p.out != nil && p.out.err != nil {
-		o.drop(p.out.err)
-	} else if p.waiting.Push(o); p.out != nil {
-		p.out.transmit()
+	c, length := p.out, o.length
+	if c != nil && c.err != nil {
+		o.drop(c.err)
+		return
 	}
-}
-
-func (p *peer) remove(o *operation) {
-	for i := range p.waiting.Len() {
-		if *p.waiting.At(i) == o {
-			p.waiting.Remove(i)
-			return
-		}
+	if p.waiting.Push(o); c != nil {
+		c.startWaiting()
+		c.posted(length)
 	}
 }
 
@@ -44,87 +44,113 @@ func (p *peer) failWaiting(cause error) {
 	}
 }
 
-// A conn is a queue pair, and the protocol on it.
+// A conn is a queue pair, and the protocol on it. It is the queue pair's driver.Handler,
+// so what a device calls only changes state, and leaves calls of the device to advance.
 type conn struct {
-	domain     *Domain
-	endpoint   *Endpoint
-	peer       *peer // nil until it is known
-	device     *domainDevice
-	qp         *verbs.QueuePair
-	express    driver.ExpressQueuePair // or nil
-	injectedAt uint64                  // the domain's polls at the last injection
-	cm         *verbs.Conn
-	inEndpoint list.Node[*conn]
-	serial     uint32
+	worker   *worker.Worker
+	endpoint *Endpoint
+	peer     *peer // nil until it is known
+	device   *domainDevice
+	qp       transport.QueuePair
+	task     worker.Task // advance
 
-	protocol      Protocol // Auto until it is known, and for datagrams
-	connected     bool     // the queue pair takes requests
-	open          bool     // operations may start
-	abandoned     bool     // the device has no request of it, and will get none
-	broken        bool     // the peer broke the protocol, and is no longer heard
-	touched       bool     // it is in Domain.touched
-	held          bool     // it is in Domain.holding
-	goodbyes      bool     // an orderly close is announced
-	inWithholding bool
-	err           error // why the connection is over
-	closedFor     error // why this end closed the queue pair
-	cut           error // a message was lost with it, so no later one is delivered
+	protocol    Protocol // Auto until it is known, and for datagrams
+	connected   bool     // the queue pair takes requests
+	open        bool     // operations may start
+	ended       bool     // the device has no request of it, and will deliver nothing
+	concluded   bool     // and the queue pair is closed
+	broken      bool     // the peer broke the protocol, and is no longer heard
+	withholding bool     // it is in its matcher's queue of that name
+	err         error    // why the connection is over
 
 	sendQueue
-	postedRecvs   ring.Queue[postedRecv] // what is in the receive queue
-	unfetched     ring.Queue[*operation] // receives whose reads are yet to start
-	fetching      int                    // how many are being read
-	offersWaiting int                    // in the matcher
-	withheld      int
+	flow     credit.Flow
+	withheld int // room that the peer is owed
+	decoder  decoder
+	answers  *answers // once there have been any
 
-	flow      flow
-	frame     frame
-	answers   answers
-	staging   *staging   // on a plain connection
-	datagrams *datagrams // on UD
+	cm         *verbs.Conn
+	inEndpoint list.Node[*conn]
+	closedFor  error      // why this end closed the queue pair
+	cut        error      // a message was lost with it, so no later one is delivered
+	plain      *plainConn // if that is its protocol
+	datagrams  *datagrams // on UD
 }
 
-// newConn makes a conn whose receive queue holds recvDepth places.
-func (e *Endpoint) newConn(r *domainDevice, kind verbs.Type, recvDepth int) (*conn, error) {
-	d := e.domain
-	qp, err := r.pd.NewQueuePair(verbs.QueuePairConfig{
-		Type: kind, SendQueue: r.cq.CompletionQueue, SendDepth: r.sendDepth, RecvDepth: recvDepth,
-		MaxBuffers: min(MaxBuffers, r.limits.MaxBuffers), MaxInline: r.maxInline,
-	})
-	if err != nil {
-		return nil, err
+// newConn makes a conn that is yet to be added. The caller does not hold the lock.
+func (e *Endpoint) newConn(on *domainDevice, kind verbs.Type, recvDepth int) (c *conn, err error) {
+	c = &conn{worker: on.Worker, endpoint: e, device: on}
+	c.task.Run, c.inEndpoint.Value = c.advance, c
+	c.qp, err = on.NewQueuePair(kind, recvDepth, c)
+	return c, err
+}
+
+// add makes c one of its endpoint's, or closes it.
+func (c *conn) add() error {
+	if e := c.endpoint; e.closed || e.domain.closed {
+		c.qp.Release()
+		return errEndpointClosed
 	}
-	for d.lastSerial++; d.conns[d.lastSerial] != nil; {
-		d.lastSerial++
+	c.endpoint.conns.Push(&c.inEndpoint)
+	c.schedule() // it may have ended already
+	return nil
+}
+
+func (c *conn) isAdded() bool { return c.inEndpoint.List() != nil || c.concluded }
+
+// extend starts the extended protocol.
+func (c *conn) extend(dialed, slotted bool) {
+	c.protocol = Extended
+	c.flow.Start(dialed, slotted, c.device.IsAdapter())
+	if err := c.qp.SetSlots(extended.FirstCredits, extended.NarrowSlot); err != nil {
+		c.fail(err)
 	}
-	l := &conn{domain: d, endpoint: e, device: r, qp: qp, serial: d.lastSerial}
-	l.inEndpoint.Value, d.conns[l.serial] = l, l
-	e.conns.Push(&l.inEndpoint)
-	r.conns++
-	return l, nil
+}
+
+// schedule has advance called before the lock is released.
+func (c *conn) schedule() { c.worker.Defer(&c.task) }
+
+// posted applies the rule for sending to an operation that has started, or waits to.
+func (c *conn) posted(length int) {
+	if c.frame != nil {
+		c.worker.Hold(&c.task)
+	}
+	c.worker.Posted(length, false)
 }
 
 // advance does all that has become possible.
 func (c *conn) advance() {
-	if c.protocol == Plain {
-		c.supply()
-	}
-	c.transmit()
-	c.completeInOrder()
-	if c.endpoint.closing {
-		c.endpoint.sayGoodbye()
-	}
-	c.report()
-	if c.err != nil && c.postedRecvs.Len() == 0 {
-		c.conclude()
+	switch before := c.posts; {
+	case !c.isAdded():
+	case c.err != nil:
+		c.windDown()
+	default:
+		if c.protocol == Plain {
+			c.supply()
+		}
+		if c.transmit(); c.posts != before {
+			c.worker.Push()
+		}
 	}
 	c.endpoint.changed.raise()
+}
+
+// Ended is the last call of the device.
+func (c *conn) Ended(cause error) {
+	if errors.Is(cause, verbs.StatusLocalLength) && c.protocol == Extended {
+		cause = fmt.Errorf("%w: it sent a message longer than its slot", ErrProtocol)
+	}
+	c.ended = true
+	c.fail(cmp.Or(c.closedFor, cause))
 }
 
 // fail notes that the connection is over, and ends the operations that the
 // device does not have. Messages that have arrived can still be received.
 func (c *conn) fail(cause error) {
-	if c.err != nil {
+	if c.schedule(); c.err != nil {
+		return
+	}
+	if c.err = cause; !c.isAdded() {
 		return
 	}
 	e := c.endpoint
@@ -133,10 +159,6 @@ func (c *conn) fail(cause error) {
 	}
 	c.dropFrame()
 	c.answers.fail(c.err)
-	for c.unfetched.Len() > 0 {
-		c.fetching++
-		c.fetched(c.unfetched.Pop(), c.err)
-	}
 	if p := c.peer; p != nil && p.out == c {
 		p.failWaiting(c.err)
 	}
@@ -145,85 +167,49 @@ func (c *conn) fail(cause error) {
 	} else if !e.closed && e.config.Type == MSG && !e.dialing {
 		e.config.Events.add(Event{Kind: EventDisconnected, Endpoint: e, Err: c.err})
 	}
-	c.hold() // so that it concludes even if the device has nothing to flush
 }
 
-// failed is fail for a completion's error, and returns the error for its operation.
-func (l *conn) failed(c *verbs.Completion) error {
-	cause := c.Err
-	if c.Status == verbs.StatusFlushed && l.cm != nil {
-		cause = cmp.Or(context.Cause(l.cm.Context()), cause)
+// failed is fail for a request's error, and returns the error for its operation.
+func (c *conn) failed(err error) error {
+	if cause := driver.FlushCause(err); cause != nil {
+		c.fail(cmp.Or(c.closedFor, cause))
+		return c.err
 	}
-	if c.Status == verbs.StatusFlushed {
-		cause = cmp.Or(l.closedFor, cause)
-	}
-	if l.fail(cause); c.Status == verbs.StatusFlushed {
-		return l.err
-	}
-	return c.Err
+	c.fail(err)
+	return err
 }
 
-// abort ends the connection as a failure. The device then flushes what it has.
-func (c *conn) abort(cause error) {
-	if c.err == nil {
-		_ = c.qp.Modify(verbs.StateError, verbs.QueuePairAttributes{}) // fails only if it is closed
-	}
-	c.fail(cause)
-}
-
-// closeNow ends the connection, and takes every buffer back from the device at
-// once. It polls, and so must not be called while completions are handled.
+// closeNow ends the connection in good order, and takes every buffer back from the device at once.
 func (c *conn) closeNow(cause error) {
-	c.qp.Close()
 	c.closedFor = cause
-	// What succeeded before the end is still reported as a success.
-	for more := true; more && !c.abandoned && c.requests.Len()+c.postedRecvs.Len() > 0; {
-		more = c.domain.poll(c.device)
+	if c.err != nil && !c.ended {
+		c.qp.Abort()
 	}
-	c.abandon(cause)
+	c.qp.Release()
+	c.Ended(cause)
+	c.windDown()
 }
 
-// abandon ends all operations, once the device can no longer touch or complete them.
-func (c *conn) abandon(cause error) {
-	if c.abandoned {
-		return
+// windDown ends a connection that has failed, and frees it once the device is done with it.
+func (c *conn) windDown() {
+	if !c.ended {
+		if c.qp.Abort(); !c.ended {
+			return
+		}
 	}
-	c.fail(cause)
-	for c.requests.Len() > c.quiet {
-		c.retire(c.err)
+	e, first := c.endpoint, !c.concluded
+	if c.concluded = true; first {
+		c.qp.Release()
+		c.followDelivery()
+		c.loseMessages()
+		c.inEndpoint.Remove()
 	}
-	flushed := verbs.Completion{Status: verbs.StatusFlushed, Err: cause}
-	for c.postedRecvs.Len() > 0 {
-		c.received(&flushed)
-	}
-	c.advance()
-}
-
-// conclude acts on the end of the conn's messages, and frees it once the device is done with it.
-func (c *conn) conclude() {
-	if c.isOnlySource() {
+	if c.completeInOrder(); c.isOnlySource() {
 		c.endReceives()
-	}
-	if c.abandoned || c.requests.Len() > c.quiet {
-		return
-	}
-	c.abandoned = true
-	c.qp.Close()
-	for c.requests.Len() > 0 {
-		c.retire(nil) // the device would have reported their failure
-	}
-	c.flow.close()
-	c.staging.close()
-	c.datagrams.close()
-	c.inEndpoint.Remove()
-	c.device.conns--
-	delete(c.domain.conns, c.serial)
-	c.domain.recent = nil
-	e := c.endpoint
-	if !c.isOnlySource() {
+	} else if first {
 		e.matcher.sever(c)
 	}
-	if e.peers != nil && c.peer != nil {
+	if first && e.peers != nil && c.peer != nil {
 		e.peers.part(c)
 	}
 }

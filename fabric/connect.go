@@ -14,7 +14,7 @@ import (
 // A connection is what a MSG endpoint knows of its own.
 type connection struct {
 	begun       bool // Connect or Accept has been called
-	dialing     bool // and the dial, which has the last word on how it ended, is not over
+	dialing     bool // and that, which has the last word on how it ended, is not over
 	established bool
 	greeting    bool // the peer's long connection data is due
 	dialErr     error
@@ -23,15 +23,31 @@ type connection struct {
 
 // Connection data of 52 to 55 bytes leaves InfiniBand's request no room for the
 // marker. These depths of reads, which every connection manager carries and no
-// other program is known to ask for, then stand for a marker of version 1, with goodbyes.
-const markerReads, markerInboundReads = 15, 13
+// other program is known to ask for, then stand for a marker of this version. An adapter asks for one more inbound.
+const markerReads, markerInboundReads = 14, 12
 
 func (d *Domain) fitsMarker(data []byte) bool {
-	return 1+len(data)+extended.MarkerSize <= d.main.limits.MaxConnectData
+	return 1+len(data)+extended.MarkerSize <= d.main.Limits.MaxConnectData
 }
 
-func marker(mode extended.Mode) extended.Marker {
-	return extended.Marker{Version: extended.Version, Mode: mode}
+// marker returns that of a connection that starts or ends on this device.
+func (r *domainDevice) marker(mode extended.Mode, peerOnAdapter bool) extended.Marker {
+	return extended.Marker{Version: extended.Version, Mode: mode, Adapter: peerOnAdapter || r.IsAdapter()}
+}
+
+// errVersion is the error of a weft peer with another version of the extended protocol.
+func errVersion(theirs uint8) error {
+	return driver.Errorf(ErrProtocol, "the peer speaks version %d of weft's extended protocol, and this end version %d: run one release of weft at both ends",
+		theirs, extended.Version)
+}
+
+// refuse rejects a dial whose marker does not suit, in words that any version can show.
+func refuse(request *verbs.Request, offered, own extended.Marker) {
+	var reason []byte
+	if offered.Version != 0 && offered.Version != own.Version {
+		reason = fmt.Appendf(nil, "weft's protocol is version %d here, not %d", own.Version, offered.Version)
+	}
+	_ = request.Reject(extended.ConnData(reason, own)) // the peer may have gone
 }
 
 var errNotExtended = unsupported("the peer speaks only the plain protocol, and this endpoint insists on the extended one")
@@ -55,12 +71,15 @@ func (d *Domain) Dial(ctx context.Context, url string, config Config) (*Endpoint
 // ctx bounds only the lookup of a host name. After an error the endpoint can only be closed.
 func (e *Endpoint) Connect(ctx context.Context, url string) error {
 	var c *conn
-	if err := e.claim(func() { c, e.dialing = e.sole.out, true }); err != nil {
+	if err := e.claim(func(sole *conn) error {
+		c, e.dialing = sole, true
+		return nil
+	}); err != nil {
 		return err
 	}
-	cm, err := c.qp.Connect(ctx, url, e.dialConfig())
-	e.domain.loop.Lock()
-	defer e.domain.loop.Unlock()
+	cm, err := c.qp.Verbs.Connect(ctx, url, e.dialConfig())
+	e.domain.worker.Lock()
+	defer e.domain.worker.Unlock()
 	if c.cm = cm; err != nil {
 		e.endDial(err)
 		return err
@@ -70,24 +89,24 @@ func (e *Endpoint) Connect(ctx context.Context, url string) error {
 }
 
 func (e *Endpoint) dialConfig() verbs.ConnConfig {
-	c := &e.config
+	c, main := &e.config, e.domain.main
 	switch {
 	case c.LongData:
-		return c.connConfig(nil, e.domain.connMarker(extended.Long, false))
+		return main.connConfig(c, nil, main.marker(extended.Long, false))
 	case c.Protocol != Plain && e.domain.fitsMarker(c.Data):
-		return c.connConfig(c.Data, e.domain.connMarker(extended.Connected, false))
+		return main.connConfig(c, c.Data, main.marker(extended.Connected, false))
 	}
-	config := c.connConfig(c.Data, extended.Marker{})
+	config := main.connConfig(c, c.Data, extended.Marker{})
 	if c.Protocol != Plain {
-		config.MaxReads, config.MaxInboundReads = markerReads, markerInboundReads
+		config.MaxReads, config.MaxInboundReads = markerReads, markerInboundReads+oneIf(main.IsAdapter())
 	}
 	return config
 }
 
 // claim takes the endpoint for one connection, and calls prepare under the lock.
-func (e *Endpoint) claim(prepare func()) error {
-	e.domain.loop.Lock()
-	defer e.domain.loop.Unlock()
+func (e *Endpoint) claim(prepare func(*conn) error) error {
+	e.domain.worker.Lock()
+	defer e.domain.worker.Unlock()
 	switch {
 	case e.config.Type != MSG:
 		return invalid("an endpoint of type %v has no connection: name the Peer in each operation", e.config.Type)
@@ -97,26 +116,28 @@ func (e *Endpoint) claim(prepare func()) error {
 		return fmt.Errorf("%w: the endpoint has a connection already", ErrState)
 	}
 	e.begun = true
-	prepare()
-	return e.sole.out.err
+	return prepare(e.sole.out)
 }
 
 func (e *Endpoint) finishDial(c *conn) {
 	err := explainRejection(c.cm.Wait(context.Background()), e.mode())
-	e.domain.loop.Lock()
-	defer e.domain.loop.Unlock()
+	data, url := c.cm.PeerData(), c.cm.RemoteURL()
+	e.domain.worker.Lock()
+	defer e.domain.worker.Unlock()
 	if err == nil && !e.closed {
-		err = e.takeAcceptance(c)
+		err = e.takeAcceptance(c, data)
 	}
 	if err == nil && e.config.LongData {
-		err = e.greet(c)
+		if err = e.greet(c); err != nil {
+			err = fmt.Errorf("connect to %s: %w", url, err)
+		}
 	}
 	e.endDial(err)
 }
 
-func (e *Endpoint) takeAcceptance(c *conn) error {
+func (e *Endpoint) takeAcceptance(c *conn, data []byte) error {
 	var answer extended.Marker
-	e.peerData, answer = extended.ParseConnData(c.cm.PeerData())
+	e.peerData, answer = extended.ParseConnData(data)
 	switch {
 	case answer.Version == 0 && (e.config.insistsOnExtended() || e.config.LongData):
 		return errNotExtended
@@ -126,24 +147,37 @@ func (e *Endpoint) takeAcceptance(c *conn) error {
 		if err := checkAnswer(answer, e.mode()); err != nil {
 			return err
 		}
-		c.goodbyes = answer.Goodbyes
-		c.extend(true)
+		c.extend(true, answer.Adapter)
 	}
-	c.connected = true
+	c.connect(c.cm)
 	return nil
+}
+
+// connect lets the queue pair take requests.
+func (c *conn) connect(cm *verbs.Conn) {
+	c.cm, c.connected = cm, true
+	c.qp.Connected(cm)
+	c.schedule()
 }
 
 func checkAnswer(answer extended.Marker, asked extended.Mode) error {
-	if answer.Version > extended.Version || answer.Mode != asked {
-		return fmt.Errorf("%w: it chose version %d and mode %d, which were not offered", ErrProtocol, answer.Version, answer.Mode)
+	switch {
+	case answer.Version != extended.Version:
+		return errVersion(answer.Version)
+	case answer.Mode != asked:
+		return fmt.Errorf("%w: it chose the mode %d, which was not offered", ErrProtocol, answer.Mode)
 	}
 	return nil
 }
 
-// explainRejection names the sort of listener, if that is why it rejected a dial.
+// explainRejection names the version or the sort of the listener, if that is why it rejected a dial.
 func explainRejection(err error, asked extended.Mode) error {
 	padded, _ := verbs.RejectData(err)
-	if _, answer := extended.ParseConnData(padded); answer.Version != 0 && typeOf(answer.Mode) != typeOf(asked) {
+	switch _, answer := extended.ParseConnData(padded); {
+	case answer.Version == 0:
+	case answer.Version != extended.Version:
+		return errVersion(answer.Version)
+	case typeOf(answer.Mode) != typeOf(asked):
 		return driver.Errorf(ErrNoListener, "%w: that port has an endpoint of type %v, not %v", err, typeOf(answer.Mode), typeOf(asked))
 	}
 	return err
@@ -167,34 +201,20 @@ func (e *Endpoint) endDial(err error) {
 		e.dialErr = errEndpointClosed
 	}
 	if e.dialErr != nil {
-		c.abort(e.dialErr)
+		c.fail(e.dialErr)
 	} else {
 		e.establish()
 	}
 	if e.dialing = false; c.err != nil && !e.closed {
 		e.config.Events.add(Event{Kind: EventDisconnected, Endpoint: e, Err: cmp.Or(e.dialErr, c.err)})
 	}
-	c.advance()
+	c.schedule()
 }
 
 // establish lets operations start.
 func (e *Endpoint) establish() {
-	c := e.sole.out
-	c.connected, c.open, e.established = true, true, true
+	e.sole.out.open, e.established = true, true
 	e.config.Events.add(Event{Kind: EventConnected, Endpoint: e})
-	if c.protocol == Plain { // which may have nothing posted, whose flush would tell of the end
-		context.AfterFunc(c.cm.Context(), c.noticeEnd)
-	}
-}
-
-func (c *conn) noticeEnd() {
-	d := c.domain
-	d.loop.Lock()
-	defer d.loop.Unlock()
-	for !c.abandoned && c.err == nil && d.poll(c.device) {
-		continue // a completion may know the cause better
-	}
-	c.fail(context.Cause(c.cm.Context()))
 }
 
 // Wait waits until the connection that Connect began is made, or has failed to be.
@@ -202,8 +222,8 @@ func (e *Endpoint) Wait(ctx context.Context) error {
 	if e.config.Type != MSG {
 		return invalid("an endpoint of type %v has no connection to wait for", e.config.Type)
 	}
-	e.domain.loop.Lock()
-	defer e.domain.loop.Unlock()
+	e.domain.worker.Lock()
+	defer e.domain.worker.Unlock()
 	over := func() bool { return e.closed || !e.dialing && (e.established || e.sole.out.err != nil) }
 	if err := e.domain.watch(ctx, &e.changed, false, over); err != nil || e.established {
 		return err
@@ -216,8 +236,8 @@ func (e *Endpoint) Wait(ctx context.Context) error {
 
 // Protocol returns what a MSG endpoint's connection speaks, or [Auto] until that is known.
 func (e *Endpoint) Protocol() Protocol {
-	e.domain.loop.Lock()
-	defer e.domain.loop.Unlock()
+	e.domain.worker.Lock()
+	defer e.domain.worker.Unlock()
 	if e.sole == nil {
 		return Extended
 	}
@@ -226,8 +246,8 @@ func (e *Endpoint) Protocol() Protocol {
 
 // PeerData returns the Data of the peer's [Config], once the connection is made.
 func (e *Endpoint) PeerData() []byte {
-	e.domain.loop.Lock()
-	defer e.domain.loop.Unlock()
+	e.domain.worker.Lock()
+	defer e.domain.worker.Unlock()
 	return e.peerData
 }
 
@@ -244,10 +264,13 @@ func (e *Endpoint) LocalURL() string {
 func (e *Endpoint) RemoteURL() string { return e.connURL((*verbs.Conn).RemoteURL) }
 
 func (e *Endpoint) connURL(of func(*verbs.Conn) string) string {
-	e.domain.loop.Lock()
-	defer e.domain.loop.Unlock()
-	if e.sole == nil || e.sole.out.cm == nil {
+	var cm *verbs.Conn
+	e.domain.worker.Lock()
+	if e.sole != nil {
+		cm = e.sole.out.cm
+	}
+	if e.domain.worker.Unlock(); cm == nil {
 		return ""
 	}
-	return of(e.sole.out.cm)
+	return of(cm)
 }

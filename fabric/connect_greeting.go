@@ -23,15 +23,11 @@ const (
 func (e *Endpoint) greet(c *conn) error {
 	e.greeting = true
 	c.sendGreeting(e.config.Data, false)
-	if err := e.awaitGreeting(context.Background(), e.config.timeout()); err != nil {
-		return fmt.Errorf("connect to %s: %w", c.cm.RemoteURL(), err)
-	}
-	return nil
+	return e.awaitGreeting(context.Background(), e.config.timeout())
 }
 
 func (c *conn) sendGreeting(data []byte, rejects bool) {
 	c.reply(&extended.Record{Kind: extended.Greeting, HasData: rejects}, data)
-	c.advance()
 }
 
 func (e *Endpoint) awaitGreeting(ctx context.Context, limit time.Duration) error {
@@ -60,6 +56,7 @@ func (e *Endpoint) takeGreeting(data []byte, rejects bool) error {
 		e.sole.out.open = e.dialing // messages may be right behind it
 	}
 	e.greeting = false
+	e.changed.raise()
 	return nil
 }
 
@@ -71,13 +68,15 @@ func (l *Listener) readLongData(r *Request) {
 		return
 	}
 	d := l.domain
-	d.loop.Lock()
+	d.worker.Lock()
 	holder.greeting = true
-	if err = holder.sole.out.accept(r.inner, nil, d.connMarker(extended.Long, r.marker.Goodbyes)); err == nil {
+	if err = holder.sole.out.accept(r.inner, nil, d.main.marker(extended.Long, r.marker.Adapter)); err != nil {
+		holder.sole.out.fail(err)
+	} else {
 		err = holder.awaitGreeting(l.tasks.ctx, greetingTime)
 	}
 	r.holder, r.data = holder, holder.peerData
-	d.loop.Unlock()
+	d.worker.Unlock()
 	if err != nil {
 		holder.Close()
 		return
@@ -91,7 +90,7 @@ var errAnswered = driver.Errorf(ErrState, "the request has been answered already
 func (r *Request) acceptLong(e *Endpoint) {
 	c, unused := r.holder.sole.out, e.sole.out
 	if c.err != nil {
-		unused.abort(driver.Errorf(ErrDisconnected, "the dialer has given up: %w", c.err))
+		unused.fail(driver.Errorf(ErrDisconnected, "the dialer has given up: %w", c.err))
 		return
 	}
 	c.moveTo(e)
@@ -110,8 +109,8 @@ func (r *Request) rejectLong(data []byte) error {
 	if r.answered.Swap(true) {
 		return errAnswered
 	}
-	r.holder.domain.loop.Lock()
+	r.holder.domain.worker.Lock()
 	r.holder.sole.out.sendGreeting(data, true)
-	r.holder.domain.loop.Unlock()
+	r.holder.domain.worker.Unlock()
 	return r.holder.Close()
 }

@@ -38,9 +38,9 @@ func (d *Domain) Listen(url string, config Config) (*Listener, error) {
 	if err := d.retain(); err != nil {
 		return nil, err
 	}
-	inner, err := d.main.verbs.Listen(url, verbs.ListenConfig{})
+	inner, err := d.main.Verbs.Listen(url, verbs.ListenConfig{})
 	if err != nil {
-		return nil, errors.Join(err, d.giveBack())
+		return nil, errors.Join(err, d.release())
 	}
 	l := &Listener{
 		domain: d, config: config, url: inner.URL(), requests: make(chan *Request),
@@ -48,10 +48,10 @@ func (d *Domain) Listen(url string, config Config) (*Listener, error) {
 	}
 	l.tasks.start()
 	l.tasks.serve(inner, l.sort)
-	d.loop.Lock()
+	d.worker.Lock()
 	d.listeners[l] = struct{}{}
 	closed := d.closed
-	d.loop.Unlock()
+	d.worker.Unlock()
 	if closed {
 		return nil, errors.Join(errDomainClosed, l.Close())
 	}
@@ -67,10 +67,12 @@ func (l *Listener) Domain() *Domain { return l.domain }
 func (l *Listener) sort(inner *verbs.Request) {
 	r, offer := &Request{inner: inner, domain: l.domain, answering: func() {}}, inner.Offer()
 	r.data, r.marker = extended.ParseConnData(offer.Data)
-	if !l.domain.fitsMarker(r.data) && offer.MaxReads == markerReads && offer.MaxInboundReads == markerInboundReads {
-		r.marker = extended.Marker{Version: 1, Goodbyes: true}
+	if more := offer.MaxInboundReads - markerInboundReads; !l.domain.fitsMarker(r.data) && offer.MaxReads == markerReads && (more == 0 || more == 1) {
+		r.marker = extended.Marker{Version: extended.Version, Adapter: more == 1}
 	}
-	switch {
+	switch own := l.domain.main.marker(extended.Connected, false); {
+	case r.marker.Version != 0 && r.marker.Version != own.Version && l.config.Protocol != Plain:
+		refuse(inner, r.marker, own)
 	case r.marker.Mode == extended.Connected:
 		l.offer(r)
 	case r.marker.Mode == extended.Long && l.config.Protocol != Plain && l.acquire(l.greeters):
@@ -79,7 +81,7 @@ func (l *Listener) sort(inner *verbs.Request) {
 			<-l.greeters
 		})
 	default:
-		_ = inner.Reject(extended.ConnData(nil, marker(extended.Connected))) // the peer may have gone
+		refuse(inner, r.marker, own)
 	}
 }
 
@@ -102,9 +104,9 @@ func (l *Listener) offer(r *Request) {
 		}
 	} else if l.acquire(l.announced) {
 		r.answering = sync.OnceFunc(func() { <-l.announced })
-		l.domain.loop.Lock()
+		l.domain.worker.Lock()
 		added := l.config.Events.add(Event{Kind: EventRequest, Listener: l, Request: r})
-		l.domain.loop.Unlock()
+		l.domain.worker.Unlock()
 		if added {
 			return
 		}
@@ -158,15 +160,15 @@ func (l *Listener) Next(ctx context.Context) (*Request, error) {
 // Close stops listening. Connections that were accepted go on.
 func (l *Listener) Close() error {
 	d := l.domain
-	d.loop.Lock()
+	d.worker.Lock()
 	_, wasOpen := d.listeners[l]
 	delete(d.listeners, l)
-	d.loop.Unlock()
+	d.worker.Unlock()
 	if !wasOpen {
 		return nil
 	}
 	l.tasks.stop()
-	return d.giveBack()
+	return d.release()
 }
 
 // A Request is a peer's wish to connect.
@@ -174,7 +176,7 @@ type Request struct {
 	inner     *verbs.Request
 	domain    *Domain
 	data      []byte
-	marker    extended.Marker // with the highest version that the peer offers; 0 is plain
+	marker    extended.Marker // the peer's; version 0 is plain
 	answering func()
 
 	holder   *Endpoint // which has the connection already, if the data is long
@@ -193,8 +195,10 @@ func (r *Request) RemoteURL() string { return r.inner.RemoteURL() }
 // Accept connects a new MSG endpoint to the peer. It may be of any domain of the
 // listener's device, unless the dialer set LongData: then only of the listener's own.
 func (r *Request) Accept(e *Endpoint) error {
-	answer, long := e.domain.connMarker(extended.Connected, r.marker.Goodbyes), r.holder != nil
-	answer.Version = min(answer.Version, r.marker.Version)
+	answer, long := e.domain.main.marker(extended.Connected, r.marker.Adapter), r.holder != nil
+	if r.marker.Version != answer.Version {
+		answer.Version = 0
+	}
 	switch err := checkConnData(e.config.Data, long); {
 	case err != nil:
 		return err
@@ -207,21 +211,23 @@ func (r *Request) Accept(e *Endpoint) error {
 		return errNotExtended
 	}
 	first := false
-	err := e.claim(func() {
+	err := e.claim(func(c *conn) (err error) {
 		r.answering()
 		e.peerData = r.data
-		switch c := e.sole.out; {
+		switch {
 		case !long:
-			if c.accept(r.inner, e.config.Data, answer) == nil {
-				e.establish()
-			}
+			// Messages may come, and the connection end, before the lock is taken again.
+			e.dialing, c.open = true, true
+			err = c.accept(r.inner, e.config.Data, answer)
+			e.endDial(err)
+			return err
 		case r.answered.Swap(true):
-			c.abort(errAnswered)
+			c.fail(errAnswered)
 		default:
 			first = true
 			r.acceptLong(e)
 		}
-		e.sole.out.advance()
+		return e.sole.out.err
 	})
 	if first {
 		r.holder.Close()
@@ -229,21 +235,22 @@ func (r *Request) Accept(e *Endpoint) error {
 	return err
 }
 
-// accept connects the conn, under the lock, or ends it.
-func (c *conn) accept(request *verbs.Request, data []byte, answer extended.Marker) (err error) {
+// accept connects the conn. It releases the lock meanwhile.
+func (c *conn) accept(request *verbs.Request, data []byte, answer extended.Marker) error {
 	// Receives must be in place before the peer can send.
 	if answer.Version != 0 {
-		c.goodbyes = answer.Goodbyes
-		c.extend(false)
+		c.extend(false, answer.Adapter)
 	} else {
 		c.speakPlain()
 		c.supply()
 	}
-	if err = c.err; err == nil {
-		c.cm, err = request.Accept(c.qp, c.endpoint.config.connConfig(data, answer))
+	if c.err != nil {
+		return c.err
 	}
-	if c.connected = err == nil; err != nil {
-		c.abort(err)
+	c.worker.Unlock()
+	cm, err := request.Accept(c.qp.Verbs, c.device.connConfig(&c.endpoint.config, data, answer))
+	if c.worker.Lock(); err == nil {
+		c.connect(cm)
 	}
 	return err
 }

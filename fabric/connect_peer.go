@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/weft-rdma/weft/internal/driver"
+	"github.com/weft-rdma/weft/internal/fabric/credit"
 	"github.com/weft-rdma/weft/internal/host/address"
 	"github.com/weft-rdma/weft/internal/wire/extended"
 	"github.com/weft-rdma/weft/verbs"
@@ -46,6 +47,15 @@ func (r *peerTable) startDials() {
 	}
 }
 
+func (r *peerTable) isDialing() bool {
+	for _, p := range r.byAddr {
+		if p.dialing || p.queued {
+			return true
+		}
+	}
+	return false
+}
+
 func (p *peer) needsDial() bool {
 	return p.out == nil && (p.waiting.Len() > 0 || p.expected || p.missed)
 }
@@ -69,10 +79,10 @@ var errCrossed = driver.Errorf(ErrUnreachable, "the peer says that it is connect
 
 func (d *dial) run() {
 	e, p := d.endpoint, d.peer
-	loop := &e.domain.loop
+	w := e.domain.worker
 	endTurn := sync.OnceFunc(func() {
-		loop.Lock()
-		defer loop.Unlock()
+		w.Lock()
+		defer w.Unlock()
 		d.dialTurns--
 		d.startDials()
 	})
@@ -81,8 +91,8 @@ func (d *dial) run() {
 	ctx, cancel := context.WithTimeout(e.tasks.ctx, e.config.timeout())
 	defer cancel()
 
-	loop.Lock()
-	defer loop.Unlock()
+	w.Lock()
+	defer w.Unlock()
 	var err error
 	for pause := firstPause; p.needsDial(); pause = min(2*pause, lastPause) {
 		d.hello.Insists = pause == lastPause // the peer's own dial may not get through
@@ -115,7 +125,7 @@ func (d *dial) try(ctx context.Context) error {
 	if answer.Verdict == extended.Redirected && d.hello.HasShortcut {
 		near, hello := domain.shortcut, d.hello
 		hello.For, hello.Dialer = answer.ID, answer.Dialer
-		answer, err = d.connect(ctx, near, address.Format(near.limits.Kind, netip.AddrPortFrom(near.publicIP(), answer.ShortcutPort)), hello)
+		answer, err = d.connect(ctx, near, address.Format(near.Limits.Kind, netip.AddrPortFrom(near.publicIP(), answer.ShortcutPort)), hello)
 		if err != nil && answer.Verdict != extended.Crossed { // it may be another user's
 			d.hello.HasShortcut = false
 			return d.try(ctx)
@@ -137,21 +147,21 @@ func (d *dial) try(ctx context.Context) error {
 // connect makes one connection. It releases the lock while it waits.
 func (d *dial) connect(ctx context.Context, on *domainDevice, url string, hello extended.Hello) (answer extended.Hello, err error) {
 	e := d.endpoint
-	if e.closed {
-		return answer, errEndpointClosed
+	on.Worker.Unlock()
+	c, err := e.newConn(on, verbs.RC, credit.MaxSlots)
+	if on.Worker.Lock(); err == nil {
+		err = c.add()
 	}
-	c, err := e.newConn(on, verbs.RC, maxWindow)
 	if err != nil {
 		return answer, err
 	}
-	e.domain.loop.Unlock()
-	cm, err := c.qp.Dial(ctx, url, e.config.connConfig(hello.Bytes(), marker(e.mode())))
-	e.domain.loop.Lock()
-
+	on.Worker.Unlock()
+	cm, err := c.qp.Verbs.Dial(ctx, url, on.connConfig(&e.config, hello.Bytes(), on.marker(e.mode(), false)))
 	padded, _ := verbs.RejectData(err)
 	if err == nil {
 		padded = cm.PeerData()
 	}
+	on.Worker.Lock()
 	data, chosen := extended.ParseConnData(padded)
 	answer, isHello := extended.ParseHello(data)
 	switch {
@@ -170,8 +180,7 @@ func (d *dial) connect(ctx context.Context, on *domainDevice, url string, hello 
 	}
 	d.recognize(d.peer.addr, &answer)
 	d.join(d.peer.addr, c, &answer).staleDials = answer.Dials
-	c.cm, c.connected = cm, true
-	c.extend(true)
-	c.advance()
+	c.extend(true, chosen.Adapter)
+	c.connect(cm)
 	return extended.Hello{}, nil
 }

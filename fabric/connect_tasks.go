@@ -34,10 +34,9 @@ func (t *tasks) serve(l *verbs.Listener, handle func(*verbs.Request)) {
 
 // stop ends the tasks and waits for them. The caller does not hold the domain's lock.
 func (t *tasks) stop() {
-	if t.cancel == nil {
-		return
+	if t.cancel != nil {
+		t.cancel(ErrClosed)
 	}
-	t.cancel(ErrClosed)
 	for _, l := range t.listeners {
 		l.Close()
 	}

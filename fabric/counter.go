@@ -30,11 +30,11 @@ func (d *Domain) NewCounter() (*Counter, error) {
 
 // Value polls once, and returns how many operations have ended each way.
 func (c *Counter) Value() (succeeded, failed uint64) {
-	loop := &c.domain.loop
-	loop.Lock()
-	worked := loop.Poll()
+	w := c.domain.worker
+	w.Lock()
+	worked := w.Poll()
 	succeeded, failed = c.succeeded, c.failed
-	loop.EndPoll(worked)
+	w.EndPoll(worked)
 	return succeeded, failed
 }
 
@@ -42,8 +42,8 @@ func (c *Counter) Value() (succeeded, failed uint64) {
 // has failed, before the call or during it, it returns that one's error.
 func (c *Counter) Wait(ctx context.Context, threshold uint64) error {
 	d := c.domain
-	d.loop.Lock()
-	defer d.loop.Unlock()
+	d.worker.Lock()
+	defer d.worker.Unlock()
 	err := d.watch(ctx, &c.changed, true, func() bool { return c.succeeded >= threshold || c.failure != nil || c.closed })
 	if err != nil || c.succeeded >= threshold {
 		return err
@@ -64,8 +64,8 @@ func (c *Counter) Close() error {
 }
 
 func (c *Counter) change(apply func()) {
-	c.domain.loop.Lock()
-	defer c.domain.loop.Unlock()
+	c.domain.worker.Lock()
+	defer c.domain.worker.Unlock()
 	apply()
 	c.changed.raise()
 }
@@ -77,7 +77,7 @@ func (c *Counter) shut() {
 }
 
 func (c *Counter) count(err error) {
-	if err == nil {
+	if c.domain.worker.Completed++; err == nil {
 		c.succeeded++
 	} else {
 		c.failed, c.failure = c.failed+1, cmp.Or(c.failure, err)

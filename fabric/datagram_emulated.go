@@ -12,20 +12,20 @@ const maxBacklog = 1024
 // emulateDatagram sends o over connections. As with real datagrams, the sender
 // waits for no peer and hears of no failure.
 func (e *Endpoint) emulateDatagram(o *operation) {
-	if !o.peer.IP().IsMulticast() {
-		e.sendCopy(o, key{peer: o.peer})
+	if !o.entry.Peer.IP().IsMulticast() {
+		e.sendCopy(o, key{Peer: o.entry.Peer})
 		o.drop(nil)
 		return
 	}
-	k := key{tag: groupTag(o.peer), space: uint64(extended.Multicast), peer: e.addr}
-	if _, joined := e.groups[k.tag]; joined {
+	k := key{Tag: groupTag(o.entry.Peer), Space: uint64(extended.Multicast), Peer: e.addr}
+	if _, joined := e.groups[k.Tag]; joined {
 		e.sendCopy(o, k)
 	}
 	members := e.config.Vector
 	members.mu.RLock() // All would copy them for each datagram
 	defer members.mu.RUnlock()
-	for _, k.peer = range members.addrs {
-		if k.peer != e.addr && k.peer.location().port != 0 && e.checkPeer(k.peer) == nil {
+	for _, k.Peer = range members.addrs {
+		if k.Peer != e.addr && k.Peer.location().port != 0 && e.checkPeer(k.Peer) == nil {
 			e.sendCopy(o, k)
 		}
 	}
@@ -33,28 +33,28 @@ func (e *Endpoint) emulateDatagram(o *operation) {
 }
 
 func (e *Endpoint) sendCopy(original *operation, to key) {
-	if p := e.peers.find(to.peer); p != nil && p.waiting.Len() >= maxBacklog {
+	if p := e.peers.find(to.Peer); p != nil && p.waiting.Len() >= maxBacklog {
 		e.dropped++
 		return
 	}
 	o := e.blank()
-	o.key, o.op, o.hidden = to, OpSend, true
+	o.entry.Key, o.op, o.hidden = to, OpSend, true
 	o.flags, o.data, o.length = original.flags&WithData, original.data, original.length
-	o.copied = original.gather(o.copied[:0])
+	o.copied = original.gather(o.copied[:0], o.length)
 	o.attach(o.copied)
 	e.unreported++
 	e.peers.enqueue(o)
 }
 
-func (e *Endpoint) takeEmulatedDatagram(a *arrival) error {
-	multicast := a.space == uint64(extended.Multicast)
-	if a.kind != extended.Eager || a.hasTicket || !multicast && a.space != uint64(extended.Untagged) {
+func (e *Endpoint) takeEmulatedDatagram(a *arrival, body []byte) error {
+	multicast := a.Space == uint64(extended.Multicast)
+	if a.kind != extended.Eager || a.hasTicket || !multicast && a.Space != uint64(extended.Untagged) {
 		return errors.New("it sent a message that is no datagram")
 	}
-	a.conn.flow.local.Room += uint32(a.cost())
-	if _, joined := e.groups[a.tag]; joined || !multicast {
-		a.key = key{peer: a.peer}
-		e.matcher.arriveOrDrop(a)
+	a.conn.flow.Return(len(body) + extended.Overhead)
+	if _, joined := e.groups[a.Tag]; joined || !multicast {
+		a.key = key{Peer: a.Peer}
+		e.matcher.arriveOrDrop(a, body)
 	}
 	return nil
 }

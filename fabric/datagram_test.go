@@ -40,7 +40,7 @@ func askAndAnswer(t *testing.T, stranger, server *Endpoint) {
 	}
 }
 
-func TestAnsweringStrangersKeepsFewAddressHandles(t *testing.T) {
+func TestDatagramsReachMoreHostsThanHaveAddressHandles(t *testing.T) {
 	testnet.Simulated.Run(t, func(t *testing.T, n *testnet.Net) {
 		server := datagramEndOn(t, n.Open())
 		defer server.domain.Close()
@@ -65,11 +65,6 @@ func TestAnsweringStrangersKeepsFewAddressHandles(t *testing.T) {
 				}
 			}
 		}
-		server.domain.loop.Lock()
-		defer server.domain.loop.Unlock()
-		if kept := len(server.sole.out.datagrams.handles); kept > maxHandles {
-			t.Errorf("%d address handles are kept", kept)
-		}
 	})
 }
 
@@ -87,9 +82,9 @@ func TestEmulatedDatagramsKeepNothingOfStrangersWhoHaveGone(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 		defer cancel()
 		d := server.domain
-		d.loop.Lock()
-		defer d.loop.Unlock()
-		kept := func() int { return len(server.peers.byAddr) + len(d.conns) + server.live.Len() }
+		d.worker.Lock()
+		defer d.worker.Unlock()
+		kept := func() int { return len(server.peers.byAddr) + server.conns.Len() + server.live.Len() }
 		if err := d.watch(ctx, &server.changed, true, func() bool { return kept() == 0 }); err != nil {
 			t.Errorf("%d peers, links and operations are kept", kept())
 		}

@@ -1,58 +1,45 @@
 package fabric
 
 import (
-	"errors"
+	"context"
 
-	"github.com/weft-rdma/weft/internal/base/clock"
-	"github.com/weft-rdma/weft/internal/driver"
-	"github.com/weft-rdma/weft/internal/elastic"
-	"github.com/weft-rdma/weft/verbs"
+	"github.com/weft-rdma/weft/internal/transport"
 )
 
 // A domainDevice is a domain's share of one device.
-type domainDevice struct {
-	verbs  *verbs.Device
-	limits verbs.Attributes
-	pd     *verbs.Domain
-	cq     elastic.Queue
-	now    clock.Time // of the poll at hand, for the device
+type domainDevice struct{ *transport.Domain }
 
-	pool        pool
-	maxInline   int
-	sendDepth   int
-	conns       int
-	idlePolls   int // since the last that found work
-	sips        int // how many more polls take only one completion
-	outstanding int // requests that may yet add a completion
-}
-
-// inlineBelow is the size under which a copy costs less than finding the buffer's region.
-const inlineBelow = 128
-
-func newDomainDevice(device *verbs.Device) (*domainDevice, error) {
+func (d *Domain) addDevice(device *transport.Device) (*domainDevice, error) {
 	pd, err := device.NewDomain()
 	if err != nil {
 		return nil, err
 	}
-	limits := device.Attributes()
-	r := &domainDevice{
-		verbs: device, limits: limits, pd: pd, sendDepth: min(sendQueueDepth, max(limits.MaxDepth, maxWindow)),
-		pool: pool{pd: pd}, maxInline: min(inlineBelow, limits.MaxInline),
-	}
-	if err := r.cq.Open(device); err != nil {
-		return nil, errors.Join(err, pd.Close())
-	}
-	if express, ok := driver.Unwrap(r.cq.CompletionQueue).(driver.ExpressQueue); ok {
-		express.Drive(&r.now)
-	}
-	return r, nil
+	pd.InRegion = func(buffer []byte) bool { return d.index.Find(buffer, 0) != nil }
+	d.devices = append(d.devices, &domainDevice{pd})
+	return d.devices[len(d.devices)-1], nil
 }
 
-func (r *domainDevice) can(capability verbs.Capabilities) bool {
-	return r.limits.Capabilities&capability != 0
+// loseDevice ends what does not end with a connection, once the main device has closed.
+func (d *Domain) loseDevice() {
+	d.worker.Lock()
+	defer d.worker.Unlock()
+	d.lost = context.Cause(d.main.Context)
+	for e := range d.endpoints {
+		if e.sole == nil {
+			e.matcher.eachPosted(func(o *operation) { o.withdraw(d.lost) })
+		}
+	}
+	if d.shortcut != nil {
+		return
+	}
+	// The queues and counters close after their last completions.
+	for e := range d.endpoints {
+		if e.peers != nil {
+			e.peers.shut()
+		}
+		e.own.shut()
+	}
+	for w := range d.waitables {
+		w.shut()
+	}
 }
-
-// reserve makes sure that the completion queue can take one more request's, so that it never overruns.
-func (r *domainDevice) reserve() error { return r.cq.Reserve(r.outstanding + 1) }
-
-func (r *domainDevice) close() error { return errors.Join(r.cq.Close(), r.pd.Close()) }

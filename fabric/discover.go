@@ -3,7 +3,6 @@ package fabric
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"math/bits"
 	"net/netip"
@@ -12,6 +11,7 @@ import (
 
 	"github.com/weft-rdma/weft/internal/driver"
 	"github.com/weft-rdma/weft/internal/host/address"
+	"github.com/weft-rdma/weft/internal/transport"
 	"github.com/weft-rdma/weft/internal/wire/extended"
 	"github.com/weft-rdma/weft/verbs"
 )
@@ -117,7 +117,7 @@ func maxMessageOf(kind Type, device *verbs.Attributes) int {
 	case device.Capabilities&verbs.CanUD != 0:
 		return device.MTU
 	}
-	return extended.MaxEager
+	return extended.MaxShort
 }
 
 func (h Hints) lookUp(ctx context.Context) (w wishes, err error) {
@@ -231,40 +231,5 @@ func Open(ctx context.Context, hints Hints, config verbs.Config) (*Domain, error
 	if err != nil {
 		return nil, err
 	}
-	return openDomain(found[0].URL, config, hints.Type == RDM && w.kind == "")
-}
-
-func openDomain(url string, config verbs.Config, wantsShortcut bool) (*Domain, error) {
-	device, err := verbs.Open(url, config)
-	if err != nil {
-		return nil, err
-	}
-	owned := []*verbs.Device{device}
-	var shortcut *verbs.Device
-	if a := device.Attributes(); wantsShortcut && !a.HostOnly && !a.Instrumented {
-		if shortcut = openShortcut(config); shortcut != nil {
-			owned = append(owned, shortcut)
-		}
-	}
-	d, err := newDomain(device, shortcut)
-	if err != nil {
-		for _, device := range owned {
-			err = errors.Join(err, device.Close())
-		}
-		return nil, err
-	}
-	d.owned = owned
-	return d, nil
-}
-
-// openShortcut returns a device that joins this machine's processes, or nil: without one they are only slower.
-func openShortcut(config verbs.Config) *verbs.Device {
-	for _, c := range verbs.Discover() {
-		if c.Err == nil && c.Attributes.HostOnly && c.Attributes.Capabilities&verbs.CanChooseKeys != 0 {
-			if device, err := verbs.Open(c.URL, verbs.Config{Portable: config.Portable}); err == nil {
-				return device
-			}
-		}
-	}
-	return nil
+	return newDomain(transport.Open(found[0].URL, config, hints.Type == RDM && w.kind == ""))
 }

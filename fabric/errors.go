@@ -27,6 +27,8 @@ var (
 	ErrAborted      = verbs.ErrAborted      // the connection failed at the peer's end
 	ErrAdapterGone  = verbs.ErrAdapterGone  // the device's adapter was removed, or has failed
 
+	ErrUndelivered = verbs.ErrUndelivered // see [Endpoint.Close]
+
 	// ErrAccess is an access that the peer refused for its key, bounds or rights.
 	ErrAccess error = verbs.StatusRemoteAccess
 	// ErrTruncated is a message longer than its receive; see [TruncatedError].

@@ -39,8 +39,8 @@ func (e *Endpoint) NewGroup(name string, members []Addr) (*Group, error) {
 	}
 	hash, seen := fnv.New64a(), map[Addr]bool{}
 	hash.Write([]byte(name))
-	e.domain.loop.Lock()
-	defer e.domain.loop.Unlock()
+	e.domain.worker.Lock()
+	defer e.domain.worker.Unlock()
 	for _, member := range members {
 		if err := e.checkPeer(member); err != nil {
 			return nil, err
@@ -105,8 +105,8 @@ func (g *Group) exchange(ctx context.Context, out, in *transfer) error {
 	e := g.endpoint
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	e.domain.loop.Lock()
-	defer e.domain.loop.Unlock()
+	e.domain.worker.Lock()
+	defer e.domain.worker.Unlock()
 	receive, receiveErr := g.begin(ctx, OpRecvTagged, in)
 	send, sendErr := g.begin(ctx, OpSendTagged, out)
 	failed := func(o *operation) bool { return o != nil && o.done && o.err != nil }
@@ -118,11 +118,11 @@ func (g *Group) exchange(ctx context.Context, out, in *transfer) error {
 		})
 	}
 	if err == nil && g.differs(receive) {
-		err = invalid("the members' calls differ: %v is in another, or has other arguments", receive.peer)
+		err = invalid("the members' calls differ: %v is in another, or has other arguments", receive.entry.Peer)
 	}
 	for _, o := range [...]*operation{receive, send} {
 		if err == nil && failed(o) {
-			err = fmt.Errorf("%v with %v: %w", o.op, o.peer, o.err)
+			err = fmt.Errorf("%v with %v: %w", o.op, o.entry.Peer, o.err)
 		}
 	}
 	cancel()

@@ -26,7 +26,7 @@ type identity struct {
 // device with several IP addresses it has the first that other machines can reach.
 func (e *Endpoint) Addr() Addr { return e.addr }
 
-func (e *Endpoint) usesUD() bool { return e.config.Type == DGRAM && e.domain.main.can(verbs.CanUD) }
+func (e *Endpoint) usesUD() bool { return e.config.Type == DGRAM && e.domain.main.Can(verbs.CanUD) }
 
 // listen opens the endpoint's port, and then one on the shortcut if it is to use that.
 func (e *Endpoint) listen() ([]*verbs.Listener, error) {
@@ -36,7 +36,7 @@ func (e *Endpoint) listen() ([]*verbs.Listener, error) {
 		return nil, err
 	}
 	at := netip.AddrPortFrom(d.main.publicIP(), addrPortOf(main.URL()).Port())
-	e.url = address.Format(d.main.limits.Kind, at)
+	e.url = address.Format(d.main.Limits.Kind, at)
 	if e.addr = e.addrAt(at); d.shortcut == nil || e.config.Type != RDM {
 		return []*verbs.Listener{main}, nil
 	}
@@ -48,7 +48,7 @@ func (e *Endpoint) listen() ([]*verbs.Listener, error) {
 }
 
 func (e *Endpoint) addrAt(at netip.AddrPort) Addr {
-	return location{kind: e.domain.main.limits.Kind, ip: at.Addr(), port: at.Port()}.addr()
+	return location{kind: e.domain.main.Limits.Kind, ip: at.Addr(), port: at.Port()}.addr()
 }
 
 // addrPortOf takes apart a URL that package verbs made.
@@ -60,12 +60,12 @@ func addrPortOf(url string) netip.AddrPort {
 
 func (r *domainDevice) listen(port uint16, datagram bool) (*verbs.Listener, error) {
 	at := netip.AddrPortFrom(r.everyIP(), port)
-	return r.verbs.Listen(address.Format(r.limits.Kind, at), verbs.ListenConfig{Datagram: datagram})
+	return r.Verbs.Listen(address.Format(r.Limits.Kind, at), verbs.ListenConfig{Datagram: datagram})
 }
 
 // everyIP returns the device's address, or a wildcard if it has several.
 func (r *domainDevice) everyIP() netip.Addr {
-	switch addrs := r.limits.Addrs; {
+	switch addrs := r.Limits.Addrs; {
 	case len(addrs) == 1:
 		return addrs[0]
 	case slices.ContainsFunc(addrs, netip.Addr.Is6):
@@ -75,20 +75,20 @@ func (r *domainDevice) everyIP() netip.Addr {
 }
 
 func (r *domainDevice) publicIP() netip.Addr {
-	return r.limits.Addrs[max(0, slices.IndexFunc(r.limits.Addrs, netip.Addr.IsGlobalUnicast))]
+	return r.Limits.Addrs[max(0, slices.IndexFunc(r.Limits.Addrs, netip.Addr.IsGlobalUnicast))]
 }
 
 // zoned gives a conn-local address the zone of the device's own.
 func (r *domainDevice) zoned(ip netip.Addr) netip.Addr {
-	if own := slices.IndexFunc(r.limits.Addrs, netip.Addr.IsLinkLocalUnicast); own >= 0 && ip.IsLinkLocalUnicast() {
-		return ip.WithZone(r.limits.Addrs[own].Zone())
+	if own := slices.IndexFunc(r.Limits.Addrs, netip.Addr.IsLinkLocalUnicast); own >= 0 && ip.IsLinkLocalUnicast() {
+		return ip.WithZone(r.Limits.Addrs[own].Zone())
 	}
 	return ip
 }
 
 // checkPeer returns an error unless the endpoint can reach, or hear from, an address of that form.
 func (e *Endpoint) checkPeer(peer Addr) error {
-	l, own := peer.location(), e.domain.main.limits.Kind
+	l, own := peer.location(), e.domain.main.Limits.Kind
 	switch kind := e.config.Type; {
 	case kind == MSG:
 		return invalid("an operation of a %v endpoint has no Peer", MSG)
@@ -120,11 +120,11 @@ func (e *Endpoint) Resolve(ctx context.Context, url string) (Addr, error) {
 	if err != nil {
 		return Addr{}, err
 	}
-	switch u.Scheme = cmp.Or(u.Scheme, main.limits.Kind); {
+	switch u.Scheme = cmp.Or(u.Scheme, main.Limits.Kind); {
 	case e.config.Type == MSG:
 		return Addr{}, invalid("a %v endpoint is given a URL by Connect", MSG)
-	case u.Scheme != main.limits.Kind:
-		return Addr{}, invalid("%q is for the device %s, and this endpoint is on %s", url, u.Scheme, main.limits.Kind)
+	case u.Scheme != main.Limits.Kind:
+		return Addr{}, invalid("%q is for the device %s, and this endpoint is on %s", url, u.Scheme, main.Limits.Kind)
 	}
 	ips, err := u.Lookup(ctx)
 	if err != nil {

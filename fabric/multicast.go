@@ -11,33 +11,40 @@ import (
 // itself too. A sender need not join. Where multicast is emulated, a datagram
 // reaches only those members that are in its sender's [Config.Vector].
 func (e *Endpoint) Join(group Addr) error {
-	return e.changeGroups(group, func(tag uint64) (err error) {
-		if e.usesUD() {
-			err = e.sole.out.qp.Join(group.IP())
-		}
-		if err == nil {
-			e.groups[tag] = group
-		}
-		return err
+	err := e.changeGroups(group, func(tag uint64) error {
+		e.groups[tag] = group
+		return nil
 	})
+	if err != nil || !e.usesUD() {
+		return err
+	}
+	if err = e.sole.out.qp.Verbs.Join(group.IP()); err != nil {
+		_ = e.forgetGroup(group) // the error at hand says more
+	}
+	return err
 }
 
 // Leave undoes Join.
 func (e *Endpoint) Leave(group Addr) error {
+	if err := e.forgetGroup(group); err != nil || !e.usesUD() {
+		return err
+	}
+	return e.sole.out.qp.Verbs.Leave(group.IP())
+}
+
+func (e *Endpoint) forgetGroup(group Addr) error {
 	return e.changeGroups(group, func(tag uint64) error {
 		if _, joined := e.groups[tag]; !joined {
 			return fmt.Errorf("%w: the endpoint has not joined %v", ErrState, group)
 		}
-		if delete(e.groups, tag); e.usesUD() {
-			return e.sole.out.qp.Leave(group.IP())
-		}
+		delete(e.groups, tag)
 		return nil
 	})
 }
 
 func (e *Endpoint) changeGroups(group Addr, change func(tag uint64) error) error {
-	e.domain.loop.Lock()
-	defer e.domain.loop.Unlock()
+	e.domain.worker.Lock()
+	defer e.domain.worker.Unlock()
 	switch {
 	case e.closed:
 		return errEndpointClosed
@@ -56,10 +63,10 @@ func (e *Endpoint) checkMulticast() error {
 	switch main := e.domain.main; {
 	case e.config.Type != DGRAM:
 		return invalid("only an endpoint of type %v has multicast", DGRAM)
-	case e.usesUD() && !main.can(verbs.CanMulticast):
-		return unsupported("this %s device has no multicast", main.limits.Kind)
+	case e.usesUD() && !main.Can(verbs.CanMulticast):
+		return unsupported("this %s device has no multicast", main.Limits.Kind)
 	case !e.usesUD() && e.config.Vector == nil:
-		return invalid("multicast is emulated on %s, and needs the possible members in Config.Vector", main.limits.Kind)
+		return invalid("multicast is emulated on %s, and needs the possible members in Config.Vector", main.Limits.Kind)
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package fabric
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/weft-rdma/weft/internal/base/ring"
 	"github.com/weft-rdma/weft/internal/driver"
+	"github.com/weft-rdma/weft/internal/fabric/credit"
 	"github.com/weft-rdma/weft/internal/host/address"
 	"github.com/weft-rdma/weft/internal/wire/extended"
 	"github.com/weft-rdma/weft/verbs"
@@ -48,7 +50,7 @@ type peerState struct {
 func (e *Endpoint) enablePeerTable(listeners []*verbs.Listener) {
 	r := &peerTable{endpoint: e, id: rand.Uint64() | 1, byAddr: map[Addr]*peer{}}
 	if e.peers = r; e.config.Type == DGRAM {
-		e.maxMessage = extended.MaxEager
+		e.maxMessage = extended.MaxShort
 	}
 	if len(listeners) > 1 {
 		r.shortcutPort = addrPortOf(listeners[1].URL()).Port()
@@ -80,12 +82,12 @@ func (r *peerTable) hasRoomFor(addr Addr) bool {
 }
 
 func (r *peerTable) enqueue(o *operation) {
-	if !r.hasRoomFor(o.peer) {
+	if !r.hasRoomFor(o.entry.Peer) {
 		o.drop(fmt.Errorf("%w: the endpoint has %d peers, which is its MaxPeers", ErrLimit, len(r.byAddr)))
 		return
 	}
-	p := r.add(o.peer)
-	p.expected = p.expected || o.space == uint64(extended.Collective)
+	p := r.add(o.entry.Peer)
+	p.expected = p.expected || o.entry.Space == uint64(extended.Collective)
 	p.enqueue(o)
 	r.want(p)
 }
@@ -111,7 +113,7 @@ func (r *peerTable) lookFor(addr Addr) {
 	r.want(p)
 }
 
-// recognize ends the connections of an earlier endpoint at a peer's address. It polls.
+// recognize ends the connections of an earlier endpoint at a peer's address.
 func (r *peerTable) recognize(addr Addr, hello *extended.Hello) {
 	if p := r.find(addr); p != nil && p.id != hello.ID {
 		for len(p.conns) > 0 {
@@ -134,10 +136,16 @@ func (r *peerTable) join(addr Addr, c *conn, hello *extended.Hello) *peer {
 // lose turns a peer's operations away from a conn that has failed.
 func (r *peerTable) lose(c *conn) {
 	if p := c.peer; p != nil && p.out == c {
-		p.out = nil
-		if at := slices.IndexFunc(p.conns, func(other *conn) bool { return other.err == nil }); at >= 0 {
-			p.out = p.conns[at]
-		}
+		p.choose()
+	}
+}
+
+// choose picks the conn on which p's operations leave.
+func (p *peer) choose() {
+	p.out = nil
+	if at := slices.IndexFunc(p.conns, func(c *conn) bool { return c.err == nil }); at >= 0 {
+		p.out = p.conns[at]
+		p.out.schedule()
 	}
 }
 
@@ -161,9 +169,9 @@ func (r *peerTable) failReceivesFrom(p *peer, cause error) {
 		return
 	}
 	e.config.Events.add(Event{Kind: EventDisconnected, Endpoint: e, Peer: p.addr, Err: cause})
-	if e.matcher.mergeLane(); e.matcher.posted.directed > 0 && e.config.Shared == nil {
+	if e.config.Shared == nil {
 		e.matcher.eachPosted(func(o *operation) {
-			if o.peer == p.addr {
+			if o.entry.Peer == p.addr {
 				o.withdraw(cause)
 			}
 		})
@@ -199,32 +207,50 @@ func (r *peerTable) answer(on *domainDevice, request *verbs.Request) {
 	e := r.endpoint
 	data, offered := extended.ParseConnData(request.Offer().Data)
 	hello, ok := extended.ParseHello(data)
-	if !ok || offered.Version == 0 || offered.Mode != e.mode() {
-		_ = request.Reject(extended.ConnData(nil, marker(e.mode()))) // the peer may have gone
+	own := on.marker(e.mode(), offered.Adapter)
+	if !ok || offered.Version != own.Version || offered.Mode != own.Mode {
+		refuse(request, offered, own)
 		return
 	}
-	name := dialerName(hello.Dialer, addrPortOf(request.RemoteURL()), on.limits.HostOnly)
-	answer := extended.Hello{ID: r.id, Dialer: name, ShortcutPort: r.shortcutPort}
-	redirects := hello.HasShortcut && r.shortcutPort != 0 && on == e.domain.main && address.IsLocal(name.Addr())
+	answer := extended.Hello{
+		Verdict: extended.Full, ID: r.id, ShortcutPort: r.shortcutPort,
+		Dialer: dialerName(hello.Dialer, addrPortOf(request.RemoteURL()), on.Limits.HostOnly),
+	}
+	if c, err := e.newConn(on, verbs.RC, credit.MaxSlots); err == nil {
+		r.admit(c, request, &hello, &answer, own)
+	}
+	if answer.Verdict != 0 {
+		_ = request.Reject(extended.ConnData(answer.Bytes(), own)) // the peer may have gone
+	}
+}
 
-	e.domain.loop.Lock()
-	defer e.domain.loop.Unlock()
-	addr := e.addrAt(name)
+// admit accepts a dial on c, or closes c and leaves the reason in answer.
+func (r *peerTable) admit(c *conn, request *verbs.Request, hello, answer *extended.Hello, own extended.Marker) {
+	e := r.endpoint
+	redirects := hello.HasShortcut && r.shortcutPort != 0 && c.device == e.domain.main && address.IsLocal(answer.Dialer.Addr())
+	c.worker.Lock()
+	defer c.worker.Unlock()
+	addr := e.addrAt(answer.Dialer)
 	answer.Dials = r.dials
-	if answer.Verdict = r.judge(addr, &hello); answer.Verdict == 0 && redirects {
+	if answer.Verdict = r.judge(addr, hello); answer.Verdict == 0 && redirects {
 		answer.Verdict = extended.Redirected
 	}
-	if answer.Verdict == 0 {
-		r.recognize(addr, &hello)
-		c, err := e.newConn(on, verbs.RC, maxWindow)
-		if err == nil && c.accept(request, answer.Bytes(), marker(e.mode())) == nil {
-			r.join(addr, c, &hello)
-			e.changed.raise()
-			return
-		}
-		answer.Verdict = extended.Full
+	if answer.Verdict != 0 || c.err != nil || c.add() != nil {
+		c.qp.Release()
+		answer.Verdict = cmp.Or(answer.Verdict, extended.Full)
+		return
 	}
-	_ = request.Reject(extended.ConnData(answer.Bytes(), marker(e.mode()))) // the peer may have gone
+	r.recognize(addr, hello)
+	p := r.join(addr, c, hello)
+	if err := c.accept(request, answer.Bytes(), own); err != nil {
+		// The peer's operations do not fail with a connection that was never made.
+		if answer.Verdict = extended.Full; c.err == nil {
+			p.conns, c.peer = slices.DeleteFunc(p.conns, func(other *conn) bool { return other == c }), nil
+			p.choose()
+			r.want(p)
+		}
+		c.closeNow(err)
+	}
 }
 
 // dialerName returns the name under which a dialer is known. One whose address

@@ -16,23 +16,23 @@ type queue[T any] struct {
 }
 
 func (q *queue[T]) poll(into []T) (n int, err error) {
-	loop := &q.domain.loop
-	loop.Lock()
-	worked := q.entries.Len() > 0 || loop.Poll()
+	w := q.domain.worker
+	w.Lock()
+	worked := q.entries.Len() > 0 || w.Poll()
 	if q.entries.Len() > 0 {
 		n = q.entries.PopInto(into)
 	} else if q.closed {
 		err = errQueueClosed
 	}
-	loop.EndPoll(worked)
+	w.EndPoll(worked)
 	return n, err
 }
 
 func (q *queue[T]) wait(ctx context.Context) (entry T, err error) {
-	loop := &q.domain.loop
-	loop.Lock()
-	defer loop.Unlock()
-	if err := loop.Await(ctx, &q.changed, func() bool { return q.entries.Len() > 0 || q.closed }); err != nil {
+	w := q.domain.worker
+	w.Lock()
+	defer w.Unlock()
+	if err := w.Await(ctx, &q.changed, func() bool { return q.entries.Len() > 0 || q.closed }); err != nil {
 		return entry, err
 	}
 	if q.entries.Len() == 0 {
@@ -42,8 +42,8 @@ func (q *queue[T]) wait(ctx context.Context) (entry T, err error) {
 }
 
 func (q *queue[T]) close() error {
-	q.domain.loop.Lock()
-	defer q.domain.loop.Unlock()
+	q.domain.worker.Lock()
+	defer q.domain.worker.Unlock()
 	q.shut()
 	return nil
 }
@@ -99,6 +99,7 @@ func (q *CompletionQueue) Close() error { return q.close() }
 
 // next adds an entry for the caller to fill in place: to build one and then copy it stalls the CPU.
 func (q *CompletionQueue) next() *Completion {
+	q.domain.worker.Completed++
 	q.changed.Raise()
 	return q.entries.Next() // which was cleared when it was last taken
 }

@@ -6,123 +6,258 @@ import (
 	"fmt"
 
 	"github.com/weft-rdma/weft/internal/wire/extended"
-	"github.com/weft-rdma/weft/verbs"
 )
 
-// streamRecords in one frame show a peer that is streaming.
-const streamRecords = 4
+// A decoder takes apart the sends of an extended connection, which the device gives it in pieces of any length.
+type decoder struct {
+	// The Eager or Chunk record under way.
+	message *message // nil if its bytes are dropped
+	offset  int
+	left    int
 
-// receivedFrame handles a send of n bytes in a slot, which is free afterwards.
-func (c *conn) receivedFrame(slot []byte, n int) {
+	taken   int    // bytes of the send under way
+	header  []byte // the start of its header
+	partial []byte // the start of a record
+}
+
+// Receive takes the next piece of a send.
+func (c *conn) Receive(piece []byte, last bool) {
 	if c.broken {
 		return
 	}
-	if err := c.interpret(slot[:n]); err != nil {
-		c.broken = true
-		c.abort(fmt.Errorf("%w: %w", ErrProtocol, err))
-		return
+	d := &c.decoder
+	err := c.decode(piece)
+	if last && err == nil {
+		if d.taken < extended.HeaderSize {
+			err = extended.ErrShortSend
+		}
+		c.flow.FreeSlot(d.taken)
+		if d.taken = 0; c.isHeldUp() || c.flow.IsSlotted() {
+			c.schedule()
+		}
 	}
-	c.free(slot)
+	if err != nil {
+		c.broken = true
+		c.fail(fmt.Errorf("%w: %w", ErrProtocol, err))
+	}
 }
 
-func (c *conn) interpret(send []byte) error {
-	var h extended.Header
-	body, err := h.Parse(send)
-	if err == nil {
-		err = c.takeHeader(&h)
+// Destination returns where the next bytes go, if they are a message's.
+func (c *conn) Destination() []byte {
+	d := &c.decoder
+	if d.message == nil || d.taken < extended.HeaderSize || c.broken {
+		return nil
 	}
-	if err != nil || len(body) == 0 {
-		return err
+	buffer := d.message.destination(d.offset)
+	return buffer[:min(len(buffer), d.left)]
+}
+
+func (c *conn) decode(b []byte) (err error) {
+	d := &c.decoder
+	missing := extended.HeaderSize - d.taken
+	if d.taken += len(b); missing > len(b) {
+		d.header = append(d.header, b...)
+		return nil
 	}
-	if f := &c.flow; h.More || f.pieces != nil {
-		if f.pieces = append(f.pieces, body...); len(f.pieces) > extended.MaxBody {
-			return fmt.Errorf("it sent a frame longer than %d bytes", extended.MaxBody)
+	if missing > 0 {
+		header := b
+		if d.header != nil {
+			header, d.header = append(d.header, b[:missing]...), nil
 		}
-		if h.More {
-			return nil
+		starved, err := c.flow.TakeHeader(header)
+		if err != nil {
+			return err
 		}
-		body, f.pieces = f.pieces, nil
-		c.relieve(false)
-	}
-	var r extended.Record
-	rest, count := c.passLane(body)
-	for ; len(rest) > 0 && err == nil; count++ {
-		if body, rest, err = r.Cut(rest); err == nil {
-			err = c.takeRecord(&r, body)
+		if b = b[missing:]; starved {
+			c.endpoint.matcher.lend(c)
 		}
 	}
-	if count >= streamRecords {
-		_ = c.qp.PostSend() // its sender waits for the acknowledgement, and not for a reply
-		c.relieve(true)
-	}
-	if count >= frameSends/2 {
-		c.device.sips = sipsAfterBurst
+	for n := 0; len(b) > 0 && err == nil; b = b[n:] {
+		switch {
+		case d.left > 0:
+			n = min(d.left, len(b))
+			err = c.takeBytes(b[:n])
+		case len(d.partial) > 0:
+			n, err = c.extendPartial(b)
+		default:
+			if n, err = c.takeRecord(b); n == 0 {
+				d.partial, n = append(d.partial, b...), len(b)
+			}
+		}
 	}
 	return err
 }
 
-func (c *conn) takeRecord(r *extended.Record, body []byte) error {
+// extendPartial goes on with a record that began in an earlier piece, and returns how much of b it took.
+func (c *conn) extendPartial(b []byte) (int, error) {
+	d := &c.decoder
+	had := len(d.partial)
+	d.partial = append(d.partial, b[:min(len(b), max(had, extended.MaxRecordSize))]...)
+	n, err := c.takeRecord(d.partial)
+	if n == 0 {
+		return len(d.partial) - had, err
+	}
+	if d.partial = d.partial[:0]; cap(d.partial) > minBody {
+		d.partial = nil
+	}
+	return n - had, err
+}
+
+// takeRecord handles the record that b starts with, and returns how much it took: nothing if it needs more.
+func (c *conn) takeRecord(b []byte) (int, error) {
+	var r extended.Record
+	start := r.Parse(b)
+	if start == 0 {
+		return 0, nil
+	}
+	if r.Length > extended.MaxControl || r.Kind != extended.Eager {
+		if err := r.Check(); err != nil {
+			return 0, err
+		}
+	}
+	d, end := &c.decoder, start+r.Length
+	switch {
+	case !c.open && r.Kind != extended.Greeting:
+		return 0, errors.New("it sent a message before the connection was accepted")
+	case r.Kind == extended.Chunk:
+		if d.left, d.offset = r.Length, int(r.Data); d.left > 0 {
+			d.message = c.chunkOf(&r)
+		}
+		return start, nil
+	case r.Kind == extended.Eager && end > len(b):
+		return start, c.takeMessage(&r, nil)
+	case end > len(b):
+		return 0, nil
+	case r.Kind <= extended.Notice:
+		return end, c.takeMessage(&r, b[start:end])
+	}
+	return end, c.takeControl(&r, b[start:end])
+}
+
+func (c *conn) takeControl(r *extended.Record, body []byte) error {
 	switch {
 	case r.Kind == extended.Greeting:
 		return c.endpoint.takeGreeting(body, r.HasData)
-	case !c.open:
-		return errors.New("it sent a message before the connection was accepted")
-	case r.Kind <= extended.Notice:
-		return c.takeMessage(r, body)
+	case r.Kind == extended.Cancel:
+		return c.takeCancel(r)
 	case c.err != nil:
 		return nil //nolint:nilerr // What asked, or could be answered, has failed already.
-	case r.Kind == extended.Done:
-		return c.answers.redeem(r)
+	case r.Kind == extended.Pull:
+		return c.takePull(r)
 	case r.Kind == extended.Atomic:
 		return c.serveAtomic(body)
+	case r.Kind == extended.Result:
+		return c.takeResult(r, body)
 	}
-	return c.takeResult(r, body)
+	o, err := c.answers.ticketed(r)
+	if o != nil {
+		c.answers.redeem(o, nil)
+	}
+	return err
 }
 
-func (c *conn) takeMessage(r *extended.Record, body []byte) (err error) {
-	a := arrival{
-		key: key{r.Tag, uint64(r.Space), c.peer.addr}, conn: c, body: body, length: len(body),
-		data: r.Data, ticket: r.Ticket, kind: r.Kind, hasData: r.HasData, hasTicket: r.HasTicket,
-	}
-	switch {
-	case r.Kind == extended.Offer:
-		a.length, err = c.checkOffer(r, body)
-	case r.Kind == extended.Notice && len(body) == 4:
-		a.length = int(min(binary.BigEndian.Uint32(body), uint32(c.device.limits.MaxMessage)))
-	case r.Kind == extended.Notice:
-		err = errors.New("its notice of a write has no length")
-	}
-	if err == nil {
-		err = c.flow.admit(a.cost())
-	}
-	switch e := c.endpoint; {
-	case err != nil:
+// takeMessage takes a record that meets a receive. An Eager one may have its body still to come.
+func (c *conn) takeMessage(r *extended.Record, body []byte) error {
+	if err := c.flow.Admit(r.Length + extended.Overhead); err != nil {
 		return err
-	case e.config.Type == DGRAM:
-		return e.takeEmulatedDatagram(&a)
-	case r.HasTicket && len(c.answers.replies) > maxReplies:
+	}
+	var a arrival
+	a.Tag, a.Space, a.Peer, a.conn, a.length = r.Tag, uint64(r.Space), c.peer.addr, c, r.Length
+	a.data, a.ticket, a.kind, a.hasData, a.hasTicket = r.Data, r.Ticket, r.Kind, r.HasData, r.HasTicket
+	switch e := c.endpoint; {
+	case r.HasTicket && c.answers.areOverdue():
 		return errDeaf
+	case len(body) < r.Length:
+		c.beginPartial(&a)
+	case e.config.Type == DGRAM:
+		return e.takeEmulatedDatagram(&a, body)
+	case r.Kind == extended.Eager:
+		e.matcher.arrive(&a, body)
+	case r.Kind == extended.Rendezvous:
+		return c.takeAnnouncement(&a, body)
+	case len(body) != 4:
+		return errors.New("its notice of a write has no length")
 	default:
-		e.matcher.arrive(&a)
+		a.length = int(min(binary.BigEndian.Uint32(body), uint32(c.device.Limits.MaxMessage)))
+		e.matcher.arrive(&a, body)
 	}
 	return nil
 }
 
-// checkOffer returns the length of the message.
-func (c *conn) checkOffer(r *extended.Record, body []byte) (int, error) {
-	if !r.HasTicket || len(body)%verbs.RemoteSize != 0 || len(body) > MaxBuffers*verbs.RemoteSize {
-		return 0, errors.New("its offer of a message cannot be read")
-	}
-	length, limit := uint64(0), uint64(c.device.limits.MaxMessage)
-	for ; len(body) > 0; body = body[verbs.RemoteSize:] {
-		var remote Remote
-		if err := remote.UnmarshalBinary(body[:verbs.RemoteSize]); err != nil {
-			return 0, fmt.Errorf("its offer of a message cannot be read: %s", err.Error())
+// beginPartial finds the place for a message that comes in several pieces: its receive if that takes all of it, or a buffer.
+func (c *conn) beginPartial(a *arrival) {
+	d, e := &c.decoder, c.endpoint
+	d.offset, d.left = 0, a.length
+	if entry := e.matcher.posted.Oldest(&a.key); entry != nil && e.config.Type != DGRAM {
+		if o := entry.Value; o.op != OpRecvMulti && o.length >= a.length {
+			e.matcher.posted.Remove(entry)
+			d.message = newMessage(a, 0)
+			d.message.op, o.message, o.conn = o, d.message, c
+			return
 		}
-		if remote.Len > limit-length {
-			return 0, fmt.Errorf("it offered a message that is too long: the limit is %d bytes", limit)
-		}
-		length += remote.Len
 	}
-	return int(length), nil
+	d.message = newBufferedMessage(a)
+}
+
+func newBufferedMessage(a *arrival) *message {
+	m := newMessage(a, a.length)
+	m.body, m.isBuffered = m.body[:a.length], true
+	return m
+}
+
+// bufferPartial moves what has arrived of that message out of its receive.
+func (c *conn) bufferPartial() {
+	d := &c.decoder
+	old, o := d.message, d.message.op
+	d.message = newBufferedMessage(&old.arrival)
+	o.gather(d.message.body[:0], d.offset)
+	o.message, o.conn = nil, nil
+	old.release()
+}
+
+// dropPartial forgets that message, which its sender never finished.
+func (c *conn) dropPartial() {
+	if m := c.decoder.message; m != nil && m.kind == extended.Eager {
+		o := m.op
+		c.decoder.message = nil
+		if m.release(); o != nil {
+			c.endpoint.matcher.repost(o)
+		}
+	}
+}
+
+// takeBytes takes the next bytes of the record under way.
+func (c *conn) takeBytes(piece []byte) (err error) {
+	d := &c.decoder
+	m := d.message
+	if m != nil {
+		m.store(piece, d.offset)
+	}
+	d.offset += len(piece)
+	if d.left -= len(piece); d.left > 0 || m == nil {
+		return nil
+	}
+	d.message = nil
+	e, o := c.endpoint, m.op
+	switch {
+	case m.kind == extended.Rendezvous:
+		m.filled = max(m.filled, d.offset)
+		c.transferred(m, nil)
+		return nil
+	case e.config.Type == DGRAM:
+		err = e.takeEmulatedDatagram(&m.arrival, m.body)
+	default:
+		if o == nil {
+			o = e.matcher.take(&m.arrival)
+		}
+		if o == nil {
+			e.matcher.keep(m, m.length)
+			return nil
+		}
+		o.message = nil
+		c.flow.Return(m.length + extended.Overhead)
+		c.deliver(&m.arrival, m.body, o)
+	}
+	m.release()
+	return err
 }

@@ -1,240 +1,256 @@
 package fabric
 
 import (
-	"github.com/weft-rdma/weft/internal/base/list"
 	"github.com/weft-rdma/weft/internal/base/ring"
+	"github.com/weft-rdma/weft/internal/fabric/match"
 	"github.com/weft-rdma/weft/internal/wire/extended"
-	"github.com/weft-rdma/weft/verbs"
 )
 
-// An arrival is a message as it comes in. Its body is only lent.
-type arrival struct {
-	key
-	conn      *conn
-	body      []byte // the bytes of an Eager message, or the regions of an Offer
-	length    int    // of the program's message, or of the write that a Notice tells of
-	data      uint32
-	ticket    uint32
-	kind      extended.Kind
-	hasData   bool
-	hasTicket bool
-}
-
-func (a *arrival) cost() int { return len(a.body) + extended.Overhead }
-
-func (a *arrival) takeImmediate(c *verbs.Completion) {
-	if a.hasData = c.Flags&verbs.WithImmediate != 0; a.hasData {
-		a.data = c.Immediate
-	}
-}
-
-// A message is an arrival that waits for a receive, with a copy of its body.
-type message struct {
-	arrival
-	inAll, inTag, inPeer list.Node[*message]
-}
-
-// A matcher matches the messages of any number of conns with receives. No
+// A matcher pairs the messages of any number of conns with receives. No
 // message that waits in it suits a receive that does.
 //
-// Messages may wait up to its limit at no cost to their senders. What waits
-// beyond that is a debt of its conn, whose peer is not given that room back.
+// Messages may wait up to its limit at no cost to their senders. For what waits
+// beyond that, its conn withholds the room that the peer would be given back.
 type matcher struct {
-	owner       *Endpoint // of the receives
-	lane        lane      // which is empty unless posted is
-	posted      receives
-	waiting     arrivals
+	owner   *Endpoint // of the receives
+	posted  match.Receives[Addr, *operation]
+	waiting match.Messages[Addr, *message]
+
 	limit       int
 	held        int // the cost of the messages that wait or are claimed
-	owed        int // the sum of the debts
+	owed        int // the sum of what is withheld
+	lent        int // of limit, as room to senders that ran out
 	withholding ring.Queue[*conn]
+	buffering   *buffering // once a long message has had to wait
 }
 
-// arrive takes a message of a reliable conn.
-func (x *matcher) arrive(a *arrival) {
-	l, cost := a.conn, a.cost()
-	if x.match(a) {
-		l.flow.local.Room += uint32(cost)
+// free returns how much more may wait, which can be negative.
+func (x *matcher) free() int { return x.limit - x.lent - (x.held - x.owed) }
+
+// lend gives a sender that has run out of room more, while receives keep up. Several senders share half of the limit.
+func (x *matcher) lend(c *conn) {
+	most := x.free()
+	if !c.isOnlySource() {
+		most = min(most, x.limit/2-x.lent)
+	}
+	if c.open && c.withheld == 0 {
+		x.lent += c.flow.Lend(most)
+	}
+}
+
+// arrive takes a whole message of a reliable conn.
+func (x *matcher) arrive(a *arrival, body []byte) {
+	if o := x.take(a); o != nil {
+		a.conn.flow.Return(len(body) + extended.Overhead)
+		a.conn.deliver(a, body, o)
 		return
 	}
-	if x.keep(a); x.held-x.owed <= x.limit || l.protocol == Plain {
-		l.flow.local.Room += uint32(cost)
+	m := newMessage(a, len(body))
+	m.body = append(m.body, body...)
+	x.keep(m, len(body))
+}
+
+// keep makes m wait, whose record had a body of the given length.
+func (x *matcher) keep(m *message, length int) {
+	c := m.conn
+	x.hold(m, length)
+	if x.waiting.Add(&m.entry); x.free() >= 0 || c.protocol != Extended {
+		c.flow.Return(m.cost)
 		return
 	}
-	if !l.inWithholding {
-		l.inWithholding = true
-		x.withholding.Push(l)
+	if !c.withholding {
+		c.withholding = true
+		x.withholding.Push(c)
 	}
-	l.withheld += cost
-	x.owed += cost
+	c.withheld += m.cost
+	x.owed += m.cost
+}
+
+func (x *matcher) hold(m *message, length int) {
+	m.held, m.cost = true, length+extended.Overhead
+	x.held += m.cost
 }
 
 // arriveOrDrop takes a datagram.
-func (x *matcher) arriveOrDrop(a *arrival) {
-	switch {
-	case x.match(a):
-	case x.held+a.cost() <= x.limit:
-		x.keep(a)
-	default:
+func (x *matcher) arriveOrDrop(a *arrival, body []byte) {
+	if o := x.take(a); o != nil {
+		a.conn.deliver(a, body, o)
+		return
+	}
+	if x.held+len(body)+extended.Overhead > x.limit {
 		a.conn.endpoint.dropped++
+		return
 	}
+	m := newMessage(a, len(body))
+	m.body = append(m.body, body...)
+	x.hold(m, len(body))
+	x.waiting.Add(&m.entry)
 }
 
-// match gives a to the oldest receive that takes it, if there is one.
-func (x *matcher) match(a *arrival) bool {
-	for x.mergeLane(); ; {
-		o := x.posted.oldest(&a.key)
-		if o == nil {
-			return false
+// take returns the operation with which the oldest receive that suits a takes it, or nil.
+func (x *matcher) take(a *arrival) *operation {
+	for {
+		entry := x.posted.Oldest(&a.key)
+		if entry == nil {
+			return nil
 		}
-		if o = x.assign(o, a); o != nil {
-			a.conn.deliver(a, o)
-			return true
+		if o := entry.Value; o.op != OpRecvMulti {
+			x.posted.Remove(entry)
+			return o
+		} else if o = x.carve(o, a); o != nil {
+			return o
 		}
 	}
-}
-
-// assign returns the operation with which a posted receive takes a, or nil if it has ended instead.
-func (x *matcher) assign(o *operation, a *arrival) *operation {
-	if o.op == OpRecvMulti {
-		return x.carve(o, a)
-	}
-	x.posted.remove(o)
-	return o
 }
 
 const multiAlignment = 8
 
-// carve takes the room for a out of a multi-receive, in whose n is how much is used.
+// carve takes the room for a out of a multi-receive, in whose n is how much is used. It returns nil if that has ended instead.
 func (x *matcher) carve(multi *operation, a *arrival) *operation {
 	length, free := a.length, multi.parts[0].buffer[multi.n:]
 	if a.kind == extended.Notice {
 		length = 0
 	}
 	if length > len(free) && multi.n > 0 {
-		x.posted.remove(multi)
+		x.posted.Remove(&multi.entry)
 		multi.drop(nil)
 		return nil
 	}
 	o := x.owner.blank()
-	o.id, o.op, o.counter, o.parent = multi.id, OpRecv, multi.counter, multi
+	o.id, o.op, o.counter, o.parent, o.entry.Key = multi.id, OpRecv, multi.counter, multi, key{}
 	o.offset, o.length = multi.n, min(length, len(free))
 	o.attach(free[:o.length])
 	multi.n += min(len(free), (max(o.length, 1)+multiAlignment-1)&^(multiAlignment-1))
 	if multi.n == multi.length {
-		x.posted.remove(multi) // and its reference passes to o
+		x.posted.Remove(&multi.entry) // and its reference passes to o
 	} else {
 		multi.refs++
 	}
 	return o
 }
 
-func (x *matcher) keep(a *arrival) {
-	m := x.owner.domain.messages.take()
-	room := m.body[:0]
-	m.arrival = *a
-	room = append(room, a.body...)
-	m.body = room
-	x.held += m.cost()
-	if x.waiting.add(m); m.kind == extended.Offer {
-		m.conn.offersWaiting++
+// oldest returns the oldest message that a receive takes, or nil.
+func (x *matcher) oldest(k *key, ignore uint64) *message {
+	if x.waiting.Len() > 0 {
+		if entry := x.waiting.Oldest(k, ignore); entry != nil {
+			return entry.Value
+		}
 	}
-}
-
-// take removes a message from those that wait. It is held until it is forgotten.
-func (x *matcher) take(m *message) {
-	if x.waiting.remove(m); m.kind == extended.Offer {
-		m.conn.offersWaiting--
-	}
+	return nil
 }
 
 // post gives a receive the oldest message that it takes, or leaves it to wait.
 func (x *matcher) post(o *operation) {
-	m := x.waiting.oldest(&o.key, o.ignore)
+	k := &o.entry
+	m := x.oldest(&k.Key, k.Ignore)
 	if m != nil && o.op != OpRecvMulti {
-		x.take(m)
+		x.posted.Number(k)
+		x.claim(m)
 		x.hand(m, o)
 		return
 	}
-	if x.posted.add(o); m == nil {
+	if x.posted.Add(k); m == nil {
 		return
 	}
-	for o.refs++; m != nil && o.inMatcher.List() != nil; m = x.waiting.oldest(&o.key, o.ignore) {
+	for o.refs++; m != nil && k.IsQueued(); m = x.oldest(&k.Key, k.Ignore) {
 		if part := x.carve(o, &m.arrival); part != nil {
-			x.take(m)
+			x.claim(m)
 			x.hand(m, part)
 		}
 	}
 	o.drop(nil)
 }
 
-func (x *matcher) unpost(o *operation) { x.posted.remove(o) }
-
-// hand gives a message that was taken to o, or discards it if o is nil.
-func (x *matcher) hand(m *message, o *operation) {
-	l, answered := m.conn, m.hasTicket
-	if o != nil {
-		l.deliver(&m.arrival, o)
-	} else if answered {
-		l.confirm(m.ticket)
-	}
-	if x.forget(m); answered { // to advance could end a multi-receive that has more to take
-		l.transmit()
-		l.completeInOrder()
+// repost is post for a receive whose message has come to nothing. It keeps its place among the others.
+func (x *matcher) repost(o *operation) {
+	o.conn, o.message, o.started = nil, nil, false
+	switch m := x.oldest(&o.entry.Key, o.entry.Ignore); {
+	case o.parent != nil: // its part of the buffer stays unused
+		o.release()
+		o.done = true
+		o.drop(nil)
+	case m != nil:
+		x.claim(m)
+		x.hand(m, o)
+	default:
+		x.posted.Restore(&o.entry)
 	}
 }
 
-// forget frees a message that was taken, and with its room pays debts: its own conn's first.
+// claim removes a message from those that wait. It is held until it is forgotten.
+func (x *matcher) claim(m *message) {
+	if x.waiting.Remove(&m.entry); x.buffering != nil {
+		x.buffering.claimed(m)
+	}
+}
+
+// hand gives a message that was claimed to o, or discards it if o is nil.
+func (x *matcher) hand(m *message, o *operation) {
+	switch c := m.conn; {
+	case m.kind == extended.Rendezvous:
+		x.forget(m)
+		c.meet(m, o)
+		return
+	case o != nil:
+		c.deliver(&m.arrival, m.body, o)
+	case m.hasTicket:
+		c.confirm(m.ticket)
+	}
+	x.forget(m)
+	m.release()
+}
+
+// forget ends the holding of a message that was claimed. Its room goes to those
+// from whom some is withheld: first its own sender.
 func (x *matcher) forget(m *message) {
-	x.held -= m.cost()
-	x.pay(m.conn, m.cost())
-	for x.withholding.Len() > 0 && x.held-x.owed < x.limit {
-		l := *x.withholding.At(0)
-		if x.pay(l, x.limit-(x.held-x.owed)); l.withheld == 0 {
-			l.inWithholding = false
+	if m.held, x.held = false, x.held-m.cost; x.owed > 0 {
+		x.pay(m.conn, m.cost)
+	}
+	for x.withholding.Len() > 0 && x.free() > 0 {
+		c := *x.withholding.At(0)
+		if x.pay(c, x.free()); c.withheld == 0 {
+			c.withholding = false
 			x.withholding.Drop()
 		}
 	}
-	if m.conn = nil; cap(m.body) <= slotSize {
-		x.owner.domain.messages.put(m)
-	}
+	x.buffering.retry()
 }
 
 func (x *matcher) pay(c *conn, most int) {
 	if paid := min(most, c.withheld); paid > 0 {
 		c.withheld -= paid
 		x.owed -= paid
-		c.flow.local.Room += uint32(paid)
-		c.report()
-	}
-}
-
-// purge forgets the waiting messages that doomed picks.
-func (x *matcher) purge(doomed func(*message) bool) {
-	for _, m := range x.waiting.all.Values() {
-		if doomed(m) {
-			x.take(m)
-			x.forget(m)
+		if c.flow.Return(paid); c.flow.OwesReport() {
+			c.schedule()
 		}
 	}
 }
 
-// sever settles with a conn that has ended. The messages that it only offered are lost.
-func (x *matcher) sever(c *conn) {
-	if x.pay(c, c.withheld); c.offersWaiting > 0 {
-		x.purge(func(m *message) bool { return m.conn == c && m.kind == extended.Offer })
+// purge discards the waiting messages that doomed picks.
+func (x *matcher) purge(doomed func(*message) bool) {
+	for entry := x.waiting.Front(); entry != nil; {
+		m := entry.Value
+		if entry = entry.Next(); doomed(m) {
+			x.claim(m)
+			x.hand(m, nil)
+		}
 	}
+}
+
+// sever settles with a conn that has ended.
+func (x *matcher) sever(c *conn) {
+	x.pay(c, c.withheld)
+	x.lent -= c.flow.Lent()
 }
 
 // overfull reports whether peers that are gone have left so much that no new ones should come.
-func (x *matcher) overfull() bool { return (x.held-x.owed-maxAllowance)/2 > x.limit }
+func (x *matcher) overfull() bool { return (x.held-x.owed-extended.FirstRoom)/2 > x.limit }
 
-// eachPosted calls visit with each receive that waits, oldest first. It may unpost that one.
+// eachPosted calls visit with each receive that waits, oldest first. It may withdraw that one.
 func (x *matcher) eachPosted(visit func(*operation)) {
-	x.mergeLane()
-	for _, o := range x.owner.live.Values() {
-		if o.inMatcher.List() != nil {
-			visit(o)
-		}
+	for entry := x.posted.Front(); entry != nil; {
+		o := entry.Value
+		entry = entry.Next()
+		visit(o)
 	}
 }

@@ -33,7 +33,7 @@ type Envelope struct {
 }
 
 func (m *message) envelope() Envelope {
-	return Envelope{Endpoint: m.conn.endpoint, Peer: m.peer, Len: m.length, Tag: m.tag, Data: m.data, HasData: m.hasData}
+	return Envelope{Endpoint: m.conn.endpoint, Peer: m.Peer, Len: m.length, Tag: m.Tag, Data: m.data, HasData: m.hasData}
 }
 
 // Peek describes the message that a receive would get now, and leaves it there.
@@ -46,29 +46,29 @@ func (e *Endpoint) Peek(filter Filter) (envelope Envelope, err error) {
 // Claim is Peek that also takes the message, so that no receive can.
 func (e *Endpoint) Claim(filter Filter) (claimed *Message, err error) {
 	err = e.look(&filter, func(m *message) {
-		e.matcher.take(m)
+		e.matcher.claim(m)
 		claimed = &Message{m.envelope(), e, m}
 	})
 	return claimed, err
 }
 
 func (e *Endpoint) look(filter *Filter, found func(*message)) error {
-	loop := &e.domain.loop
-	loop.Lock()
+	w := e.domain.worker
+	w.Lock()
 	op := filter.receive()
-	k := key{op.Tag, uint64(op.space()), op.Peer}
-	if e.matcher.waiting.oldest(&k, op.Ignore) == nil {
-		loop.Poll()
+	k := key{Tag: op.Tag, Space: uint64(op.space()), Peer: op.Peer}
+	if e.matcher.oldest(&k, op.Ignore) == nil {
+		w.Poll()
 	}
 	_, err := e.check(&op)
-	if m := e.matcher.waiting.oldest(&k, op.Ignore); err == nil && m != nil {
+	if m := e.matcher.oldest(&k, op.Ignore); err == nil && m != nil {
 		found(m)
 	} else if err == nil {
 		err = e.whyNoMessage()
-		loop.EndPoll(false)
+		w.EndPoll(false)
 		return err
 	}
-	loop.Unlock()
+	w.Unlock()
 	return err
 }
 
@@ -77,7 +77,7 @@ func (e *Endpoint) whyNoMessage() error {
 		switch c := e.sole.out; {
 		case c.protocol == Plain:
 			return errNeedsExtended("a look at messages")
-		case c.err != nil && c.postedRecvs.Len() == 0:
+		case c.concluded:
 			return asEOF(c.err)
 		}
 	}
@@ -97,8 +97,8 @@ var errTaken = driver.Errorf(ErrState, "the message was received or discarded al
 func (m *Message) Recv(ctx context.Context, buffer []byte) (n int, err error) {
 	var o *operation
 	e := m.receiver
-	e.domain.loop.Lock()
-	defer e.domain.loop.Unlock()
+	e.domain.worker.Lock()
+	defer e.domain.worker.Unlock()
 	err = m.use(0, buffer, func(op *Operation) error {
 		o, err = e.begin(ctx, op, m.held)
 		return err
@@ -112,15 +112,15 @@ func (m *Message) Recv(ctx context.Context, buffer []byte) (n int, err error) {
 
 // Post is Recv without the wait, as [Endpoint.Post] is.
 func (m *Message) Post(id uint64, buffer []byte) error {
-	m.receiver.domain.loop.Lock()
-	defer m.receiver.domain.loop.Unlock()
+	m.receiver.domain.worker.Lock()
+	defer m.receiver.domain.worker.Unlock()
 	return m.use(id, buffer, func(op *Operation) error { return m.receiver.post(op, m.held) })
 }
 
 // Discard drops the message. For its sender it counts as received.
 func (m *Message) Discard() error {
-	m.receiver.domain.loop.Lock()
-	defer m.receiver.domain.loop.Unlock()
+	m.receiver.domain.worker.Lock()
+	defer m.receiver.domain.worker.Unlock()
 	return m.use(0, nil, func(*Operation) error {
 		m.receiver.matcher.hand(m.held, nil)
 		return nil
@@ -132,7 +132,7 @@ func (m *Message) use(id uint64, buffer []byte, take func(*Operation) error) err
 		return errTaken
 	}
 	op := Operation{ID: id, Op: OpRecv, Buffer: buffer}
-	if m.held.space == uint64(extended.Tagged) {
+	if m.held.Space == uint64(extended.Tagged) {
 		op.Op = OpRecvTagged
 	}
 	err := take(&op)

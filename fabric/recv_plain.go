@@ -4,16 +4,22 @@ import (
 	"fmt"
 
 	"github.com/weft-rdma/weft/internal/base/ring"
+	"github.com/weft-rdma/weft/internal/driver"
 	"github.com/weft-rdma/weft/internal/wire/extended"
-	"github.com/weft-rdma/weft/verbs"
 )
 
 // On a plain connection a message goes straight into its receive. But no adapter
 // gives a posted buffer back, so a receive that may be cancelled is staged: a
 // buffer of ours takes its place, and stays for the next receive if it gives up.
-type staging struct {
-	posted ring.Queue[*verbs.Region]
-	spare  *verbs.Region
+type plainConn struct {
+	posted ring.Queue[postedRecv] // what is in the device's receive queue
+	staged int                    // how many of those have no operation
+	spare  []byte
+}
+
+type postedRecv struct {
+	op     *operation
+	buffer []byte
 }
 
 // speakPlain settles on the plain protocol, and fails the receives that it lacks.
@@ -22,7 +28,7 @@ func (c *conn) speakPlain() {
 	if c.protocol == Plain {
 		return
 	}
-	c.protocol, c.staging = Plain, new(staging)
+	c.protocol, c.plain = Plain, new(plainConn)
 	e.allowed &= plainOps
 	e.matcher.eachPosted(func(o *operation) {
 		if !plainOps.has(o.op) {
@@ -33,94 +39,99 @@ func (c *conn) speakPlain() {
 
 // supply gives each posted receive a place in the receive queue.
 func (c *conn) supply() {
-	x, s := c.endpoint.matcher, c.staging
-	hasRoom := func() bool { return c.err == nil && c.postedRecvs.Len() < c.endpoint.recvQueueDepth() }
-	n := x.posted.exact.front(key{})
-	for ; n != nil && !n.Value.revocable && s.posted.Len() == 0 && hasRoom(); n = x.posted.exact.front(key{}) {
-		c.postDirect(n.Value)
+	p, receives := c.plain, &c.endpoint.matcher.posted
+	hasRoom := func() bool { return c.err == nil && p.posted.Len() < c.endpoint.recvQueueDepth() }
+	for receives.Len() > 0 && !receives.Front().Value.revocable && p.staged == 0 && hasRoom() {
+		c.postDirect(receives.Front().Value)
 	}
-	if n == nil || n.List().Len() <= s.posted.Len() {
+	if receives.Len() <= p.staged {
 		return
 	}
-	first := n.List().Back()
-	for range n.List().Len() - s.posted.Len() - 1 {
-		first = first.Prev()
+	entry := receives.Back()
+	for range receives.Len() - p.staged - 1 {
+		entry = entry.Prev()
 	}
-	for n = first; n != nil && hasRoom(); n = n.Next() {
-		c.postStaged(n.Value.length)
+	for ; entry != nil && hasRoom(); entry = entry.Next() {
+		c.postStaged(entry.Value.length)
 	}
 }
 
 func (c *conn) postDirect(o *operation) {
-	c.endpoint.matcher.unpost(o)
-	if o.conn = c; len(o.parts) > c.device.limits.MaxBuffers {
-		o.err = fmt.Errorf("%w: a receive has %d buffers, and the device takes %d", ErrLimit, len(o.parts), c.device.limits.MaxBuffers)
-	} else if o.err = o.register(verbs.LocalWrite); o.err == nil {
-		buffer, more := o.list(&c.domain.buffers)
-		o.started = c.postRecv(postedRecv{o, buffer}, more)
-		o.err = c.err
-		clear(c.domain.buffers[:])
-	}
-	if c.hideLeases(o); !o.started {
+	c.endpoint.matcher.posted.Remove(&o.entry)
+	if limit := c.device.Limits.MaxBuffers; len(o.parts) > limit {
+		o.err = fmt.Errorf("%w: a receive has %d buffers, and the device takes %d", ErrLimit, len(o.parts), limit)
 		c.complete(o)
 		return
 	}
-	o.refs++
+	o.conn, o.started = c, true
 	c.peer.inOrder.Push(o)
+	buffers := c.newRequest(driver.OpRecv)
+	c.describe(buffers, o, 0, o.length, MaxBuffers)
+	c.postRecv(postedRecv{op: o}, buffers.Buffer, buffers.More)
+	clear(buffers.More)
+	buffers.Buffer = nil
 }
 
 func (c *conn) postStaged(size int) {
-	s := c.staging
-	region := s.spare
-	if region != nil && len(region.Bytes()) >= size {
-		s.spare = nil
+	p := c.plain
+	buffer := p.spare
+	if buffer != nil && len(buffer) >= size {
+		p.spare = nil
 	} else {
-		var err error
-		if region, err = c.device.pd.Alloc(max(size, slotSize), verbs.LocalWrite); err != nil {
-			c.abort(err)
-			return
-		}
+		buffer = make([]byte, max(size, extended.WideSlot))
 	}
-	if c.postRecv(postedRecv{buffer: region.Bytes()}, nil) {
-		s.posted.Push(region)
-	} else {
-		region.Close()
+	p.staged++
+	c.postRecv(postedRecv{buffer: buffer}, buffer, nil)
+}
+
+// postRecv adds r to the receive queue, or ends the connection.
+func (c *conn) postRecv(r postedRecv, buffer []byte, more [][]byte) {
+	posted := &c.plain.posted
+	posted.Push(r)
+	if err := c.qp.Expect(driver.RecvRequest{Buffer: buffer, More: more}); err != nil {
+		posted.Truncate(posted.Len() - 1)
+		c.fail(err)
+		c.endRecv(r, &driver.Completion{}, c.err)
 	}
 }
 
-func (l *conn) receivedPlain(p postedRecv, c *verbs.Completion, err error) {
-	a := arrival{conn: l, kind: extended.Eager, length: c.Len}
-	if a.takeImmediate(c); c.Op == verbs.OpRecvWrite {
+// Received ends the oldest posted receive.
+func (c *conn) Received(done driver.Completion) {
+	var err error
+	if done.Err != nil {
+		err = c.failed(done.Err)
+	}
+	c.endRecv(c.plain.posted.Pop(), &done, err)
+	if c.endpoint.matcher.posted.Len() > c.plain.staged {
+		c.schedule()
+	}
+}
+
+func (c *conn) endRecv(r postedRecv, done *driver.Completion, err error) {
+	a := arrival{conn: c, kind: extended.Eager, length: done.Len}
+	if a.hasData = done.Flags&driver.WithImmediate != 0; a.hasData {
+		a.data = done.Immediate
+	}
+	if done.Op == driver.OpRecvWrite {
 		a.kind = extended.Notice
 	}
-	if o := p.op; o != nil {
+	if o := r.op; o != nil {
 		o.release()
-		if o.refs, o.started, o.err = 1, false, asEOF(err); err == nil {
+		if o.started, o.err = false, asEOF(err); err == nil {
 			o.address(&a)
 		}
+		c.completeInOrder()
 		return
 	}
-	if err == nil {
-		if a.kind == extended.Eager {
-			a.body = p.buffer[:c.Len]
-		}
-		l.endpoint.matcher.arrive(&a)
+	p := c.plain
+	if p.staged--; len(r.buffer) > len(p.spare) {
+		p.spare = r.buffer
 	}
-	l.staging.put(l.staging.posted.Pop())
-}
-
-// put keeps the larger of region and the spare.
-func (s *staging) put(region *verbs.Region) {
-	if s.spare == nil || len(region.Bytes()) > len(s.spare.Bytes()) {
-		region, s.spare = s.spare, region
-	}
-	if region != nil {
-		region.Close()
-	}
-}
-
-func (s *staging) close() {
-	if s != nil && s.spare != nil {
-		s.spare.Close()
+	switch {
+	case err != nil:
+	case a.kind == extended.Notice:
+		c.endpoint.matcher.arrive(&a, nil)
+	default:
+		c.endpoint.matcher.arrive(&a, r.buffer[:done.Len])
 	}
 }

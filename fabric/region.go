@@ -34,40 +34,49 @@ type Region struct {
 
 // Register makes a region of buffer.
 func (d *Domain) Register(buffer []byte, access Access) (*Region, error) {
-	return d.newRegion(access, func(pd *verbs.Domain) (*verbs.Region, error) { return pd.Register(buffer, access|verbs.LocalWrite) })
+	return d.newRegion(access, func(on *domainDevice) (*verbs.Region, error) { return on.PD.Register(buffer, access|on.RegionAccess()) })
 }
 
 // Alloc makes a region of size zero bytes, in the memory that suits the device best.
 func (d *Domain) Alloc(size int, access Access) (*Region, error) {
-	return d.newRegion(access, func(pd *verbs.Domain) (*verbs.Region, error) { return pd.Alloc(size, access|verbs.LocalWrite) })
+	return d.newRegion(access, func(on *domainDevice) (*verbs.Region, error) { return on.PD.Alloc(size, access|on.RegionAccess()) })
 }
 
-func (d *Domain) newRegion(access Access, register func(*verbs.Domain) (*verbs.Region, error)) (*Region, error) {
+func (d *Domain) newRegion(access Access, register func(*domainDevice) (*verbs.Region, error)) (*Region, error) {
 	r := &Region{domain: d, access: access}
 	var err error
 	if d.shortcut == nil {
-		r.inner, err = register(d.main.pd)
-	} else if r.twin, err = register(d.shortcut.pd); err == nil { // which is the one to care where memory lies
+		r.inner, err = register(d.main)
+	} else if r.twin, err = register(d.shortcut); err == nil { // which is the one to care where memory lies
 		err = r.registerTwice()
 	}
-	d.loop.Lock()
-	defer d.loop.Unlock()
-	if d.closed {
+	if err == nil {
+		err = r.add(r.inner.Remote(), r.inner.Bytes())
+	} else if errors.Is(err, ErrClosed) && d.main.Context.Err() == nil {
 		err = errDomainClosed
 	}
 	if err != nil {
 		return nil, errors.Join(err, r.deregister())
 	}
-	r.remote, r.entry.Value = r.inner.Remote(), r
-	d.regions[r.remote.Key] = r
-	d.index.Insert(&r.entry, r.inner.Bytes(), 0)
 	return r, nil
+}
+
+func (r *Region) add(remote Remote, memory []byte) error {
+	d := r.domain
+	d.worker.Lock()
+	defer d.worker.Unlock()
+	if d.closed {
+		return errDomainClosed
+	}
+	r.remote, r.entry.Value, d.regions[remote.Key] = remote, r, r
+	d.index.Insert(&r.entry, memory, 0)
+	return nil
 }
 
 // registerTwice gives the twin's memory to the main device, which may be one that chooses its own keys.
 func (r *Region) registerTwice() (err error) {
-	buffer, access := r.twin.Bytes(), r.access|verbs.LocalWrite
-	for r.inner, err = r.domain.main.pd.Register(buffer, access); err == nil; err = r.inner.Reset(buffer, access) {
+	buffer, access := r.twin.Bytes(), r.access|r.domain.main.RegionAccess()
+	for r.inner, err = r.domain.main.PD.Register(buffer, access); err == nil; err = r.inner.Reset(buffer, access) {
 		if err = r.twin.SetKey(r.inner.Remote().Key); !errors.Is(err, verbs.ErrBusy) {
 			break
 		}
@@ -93,33 +102,29 @@ func (r *Region) Remote() Remote { return r.remote }
 // Close takes the memory back: weft does not touch it again. The accesses of
 // peers fail from now on, and operations that still use it are cancelled.
 func (r *Region) Close() error {
-	r.domain.loop.Lock()
-	defer r.domain.loop.Unlock()
-	return r.shut()
+	r.domain.worker.Lock()
+	r.shut()
+	r.domain.worker.Unlock()
+	return r.deregister()
 }
 
-func (r *Region) shut() error {
+func (r *Region) shut() {
 	d := r.domain
 	if d.regions[r.remote.Key] != r {
-		return nil
-	}
-	for x := range d.lanes {
-		x.mergeLane()
+		return
 	}
 	delete(d.regions, r.remote.Key)
 	d.index.Remove(&r.entry)
-	// To cancel an operation that has started polls, so all that can take a message go first.
-	var started []*operation
+	var users []*operation
 	for e := range d.endpoints {
+		for n := e.live.Front(); n != nil && r.users > 0; n = n.Next() {
+			if n.Value.evict(r) {
+				users = append(users, n.Value)
+			}
+		}
 		if r.users == 0 {
 			break
 		}
-		for _, o := range e.live.Values() {
-			if o.evict(r) && !o.withdraw(errRegionClosed) {
-				started = append(started, o)
-			}
-		}
 	}
-	cancelAll(started, errRegionClosed)
-	return r.deregister()
+	cancelAll(users, errRegionClosed)
 }

@@ -2,37 +2,54 @@ package fabric
 
 import (
 	"encoding/binary"
-	"time"
+	"sync"
 
-	"github.com/weft-rdma/weft/internal/base/clock"
-	"github.com/weft-rdma/weft/internal/base/ring"
+	"github.com/weft-rdma/weft/internal/driver"
 	"github.com/weft-rdma/weft/internal/wire/extended"
-	"github.com/weft-rdma/weft/verbs"
 )
 
 const (
-	// frameSends sends leave without a poll. Half of a typical window keeps both ends busy.
-	frameSends = 32
-	// frameSize keeps a frame of several records within one packet at the largest MTU.
-	frameSize = extended.MaxEager
-	// A send within burstPause of a frame that had half of frameSends is not a lone one.
-	burstPause = 50 * time.Microsecond
+	// A body from inPlace bytes up is sent from where it lies.
+	inPlace = 2048
+	// A frame is whole runs of roce's packets when it is full, of bodies or of copies.
+	maxFrame, maxCopied = 240 << 10, 60 << 10
+	maxBodies           = 15
 )
 
-// A frame gathers the records that are made while earlier ones are under way.
+// A frame is one send: a header, and the records that were made since the last left.
 // All that the device does for a request, it then does once for many.
 type frame struct {
-	slot    []byte // as far as it is filled, or nil
-	cut     int    // how much of its body has left in pieces
-	count   int    // of its sends
-	awaited bool   // someone waits for the end of one of those
+	buffer  []byte // all but bodies
+	bodies  []body
+	lent    int  // the length of those
+	cut     int  // how much has left in pieces
+	sends   int  // how many entries of the conn's queue of that name are its own
+	awaited bool // someone waits for the end of one of those
 	replies bool
-	sends   ring.Queue[framedSend] // of the frames in the send queue, and then of this one
-
-	burstEnd clock.Time // or 0
+	data    bool // it has something of the program's
 }
 
-// A framedSend completes when its frame does. One that was packed as it was posted has no operation.
+// A body is bytes of an operation that come before buffer[at].
+type body struct {
+	at    int
+	bytes []byte
+}
+
+var frames = sync.Pool{New: func() any { return &frame{buffer: make([]byte, 0, 128)} }}
+
+func newFrame() *frame {
+	f := frames.Get().(*frame)
+	f.buffer = f.buffer[:extended.HeaderSize]
+	return f
+}
+
+func (f *frame) free() {
+	clear(f.bodies)
+	*f = frame{buffer: f.buffer, bodies: f.bodies[:0]}
+	frames.Put(f)
+}
+
+// A framedSend ends when its frame does. One that was copied as it was posted has no operation.
 type framedSend struct {
 	op      *operation
 	id      uint64
@@ -42,206 +59,203 @@ type framedSend struct {
 	flags   Flags
 }
 
-func (s *framedSend) describe(op *Operation, length int) {
-	s.id, s.counter, s.length, s.kind, s.flags = op.ID, op.Counter, int32(length), op.Op, op.Flags
+// space returns how long a body the open frame can still take.
+func (c *conn) space() int {
+	f := c.frame
+	switch used := len(f.buffer) + extended.MaxRecordSize; {
+	case c.flow.IsSlotted() && f.cut == 0:
+		return extended.WideSlot - used
+	case f.cut == 0 && used < maxCopied && len(f.bodies) < maxBodies:
+		return maxFrame - used - f.lent
+	}
+	return -1
 }
 
-func (f *frame) fits(size int) bool {
-	return f.slot != nil && f.cut == 0 && len(f.slot)+extended.MaxRecordSize+size <= frameSize
-}
-
-// reserve makes room in the frame for a record with a body of the given size.
-func (c *conn) reserve(size int) bool {
-	f := &c.frame
-	if f.slot != nil {
-		if f.fits(size) {
+// reserve opens a frame with space for a record whose body has the given length.
+func (c *conn) reserve(length int) bool {
+	if c.frame != nil {
+		if c.space() >= length {
 			return true
 		}
-		if c.sendFrame(); f.slot != nil {
+		if c.sendFrame(); c.frame != nil {
 			return false
 		}
 	}
-	if c.flow.credits() <= 1 || !c.hasRoom(1) {
+	if !c.flow.CanSend() || !c.hasRoom(1) {
 		return false
 	}
-	slot, err := c.device.pool.takeSlot(slotSize)
-	if err != nil {
-		c.abort(err)
-		return false
-	}
-	f.slot = slot[:extended.HeaderSize]
+	c.frame = newFrame()
 	return true
 }
 
 // reserveMessage is reserve for a record that takes room at the peer.
-func (c *conn) reserveMessage(size int) bool {
-	cost := uint32(size + extended.Overhead)
-	if c.flow.room() < cost || !c.reserve(size) {
-		return false
-	}
-	c.flow.spent += cost
-	return true
+func (c *conn) reserveMessage(length int) bool { return c.flow.HasRoom(length) && c.reserve(length) }
+
+func (c *conn) appendMessage(r *extended.Record) {
+	f := c.frame
+	f.buffer, f.data = r.Append(f.buffer), true
+	c.flow.Spend(r.Length)
 }
 
-// pack takes a short send as it is posted, if it can start now.
-func (c *conn) pack(op *Operation, length int) bool {
-	f, cost := &c.frame, uint32(length+extended.Overhead)
-	if c.flow.room() < cost || !f.fits(length) && !c.reserve(length) {
+// maxEager returns the length of the longest message that needs no rendezvous.
+func (c *conn) maxEager() int {
+	if c.flow.IsSlotted() {
+		return extended.MaxShort
+	}
+	return extended.MaxEager
+}
+
+// copyMessage takes a short send as it is posted, if it can start now. Nothing of its buffers is kept, so it needs no operation.
+func (c *conn) copyMessage(op *Operation, length int) bool {
+	if !c.reserveMessage(length) {
 		return false
 	}
-	c.flow.spent += cost
-	if used := len(f.slot); op.Flags&WithData == 0 && op.More == nil {
-		start := used + extended.PutSimple(f.slot[used:cap(f.slot)], opTraits[op.Op].space, op.Tag, length)
-		f.slot = f.slot[:start+length]
-		copy(f.slot[start:], op.Buffer)
-	} else {
-		r := extended.Record{Kind: extended.Eager, Space: opTraits[op.Op].space, Tag: op.Tag, Data: op.Data, HasData: op.Flags&WithData != 0}
-		f.slot = op.gather(r.Append(f.slot, length))
-	}
+	f := c.frame
+	c.appendMessage(&extended.Record{
+		Kind: extended.Eager, Length: length, Space: opTraits[op.Op].space, Tag: op.Tag, Data: op.Data, HasData: op.Flags&WithData != 0,
+	})
+	f.buffer = op.gather(f.buffer)
+	s := c.sends.Next()
+	s.id, s.counter, s.length, s.kind, s.flags = op.ID, op.Counter, int32(length), op.Op, op.Flags
+	f.sends, f.awaited = f.sends+1, f.awaited || op.Flags&Silent == 0 || op.Counter != nil
 	c.endpoint.countIn(op.Flags)
-	f.sends.Next().describe(op, length)
-	f.awaited = f.awaited || op.Flags&Silent == 0 || op.Counter != nil
-	if f.count++; !c.isStreaming() || f.count >= frameSends {
-		c.sendFrame()
-	} else {
-		c.hold()
-	}
+	c.posted(length)
 	return true
 }
 
-// startMessage sends a short message, or offers a long one for the peer to read.
-func (c *conn) startMessage(o *operation) (bool, error) {
-	r, size := o.record(extended.Eager), o.length
-	if o.length > extended.MaxEager {
-		r.Kind, size = extended.Offer, len(o.parts)*verbs.RemoteSize
+// startMessage sends a message, or announces one that is too long for that.
+func (c *conn) startMessage(o *operation) bool {
+	if o.length > c.maxEager() {
+		return c.announce(o)
 	}
-	ticketed := r.Kind == extended.Offer || o.flags&Delivered != 0
-	if ticketed && !c.answers.hasTicket() || !c.reserveMessage(size) {
-		return false, nil
+	r := o.record(extended.Eager, o.length)
+	if r.HasTicket = o.flags&Delivered != 0; r.HasTicket && !c.hasTicket() || !c.reserveMessage(o.length) {
+		return false
 	}
-	o.conn = c
-	if r.Kind == extended.Offer {
-		if err := c.encodeOffer(o); err != nil {
-			c.flow.spent -= uint32(size + extended.Overhead)
-			return false, err
-		}
+	if r.HasTicket {
+		r.Ticket = c.issueTicket(o)
 	}
-	f := &c.frame
-	if f.slot = c.track(o, &r, ticketed).Append(f.slot, size); r.Kind == extended.Offer {
-		f.slot = append(f.slot, o.copied...)
-	} else {
-		f.slot = o.gather(f.slot)
-		o.release()
-	}
-	return true, nil
+	c.appendMessage(&r)
+	c.appendBody(o, 0, o.length)
+	return true
 }
 
-func (c *conn) encodeOffer(o *operation) error {
-	o.copied = o.copied[:0]
-	for i := range o.parts {
-		remote, err := o.parts[i].expose(c.device)
-		if err != nil {
-			return err
+// appendBody adds n bytes of o's buffers to the frame, with which o may then end.
+func (c *conn) appendBody(o *operation, offset, n int) {
+	f := c.frame
+	for end := offset + n; offset < end; {
+		bytes := o.from(offset)
+		bytes = bytes[:min(len(bytes), end-offset)]
+		if offset += len(bytes); len(bytes) < inPlace || c.flow.IsSlotted() {
+			f.buffer = append(f.buffer, bytes...)
+		} else {
+			f.bodies, f.lent = append(f.bodies, body{len(f.buffer), bytes}), f.lent+len(bytes)
 		}
-		o.copied, _ = remote.AppendBinary(o.copied)
 	}
-	return nil
+	o.conn, o.started, o.refs = c, true, o.refs+1
+	c.sends.Next().op = o
+	f.sends, f.awaited, f.data = f.sends+1, true, true
 }
 
 // startNotice tells the peer of the write that o has posted.
 func (c *conn) startNotice(o *operation) bool {
-	const size = 4
-	if !c.reserveMessage(size) {
+	r := o.record(extended.Notice, 4)
+	if !c.reserveMessage(r.Length) {
 		return false
 	}
-	r := o.record(extended.Notice)
-	c.frame.slot = binary.BigEndian.AppendUint32(c.track(o, &r, false).Append(c.frame.slot, size), uint32(o.length))
+	c.appendMessage(&r)
+	c.frame.buffer = binary.BigEndian.AppendUint32(c.frame.buffer, uint32(o.length))
+	c.appendBody(o, 0, 0)
 	return true
 }
 
-func (o *operation) record(kind extended.Kind) extended.Record {
-	return extended.Record{Kind: kind, Space: extended.Space(o.space), Tag: o.tag, Data: o.data, HasData: o.flags&WithData != 0}
-}
-
-// track makes o end with the peer's answer to r, or else with the frame that r goes in.
-func (c *conn) track(o *operation, r *extended.Record, ticketed bool) *extended.Record {
-	o.refs++
-	if o.started = true; ticketed {
-		r.HasTicket, r.Ticket = true, c.answers.issueTicket(o)
-		return r
-	}
-	c.frame.sends.Next().op = o
-	c.frame.count++
-	c.frame.awaited = true
-	return r
+func (o *operation) record(kind extended.Kind, length int) extended.Record {
+	return extended.Record{Kind: kind, Length: length, Space: extended.Space(o.entry.Space), Tag: o.entry.Tag, Data: o.data, HasData: o.flags&WithData != 0}
 }
 
 // sendFrame hands the frame to the device, as far as there are credits for it.
 func (c *conn) sendFrame() {
-	for f := &c.frame; f.slot != nil && c.flow.credits() > 1 && c.hasRoom(1); {
-		rest, behind := f.slot[f.cut:], c.busy > 0 // a header takes the place of what has left
-		if len(rest) > extended.NarrowSlot && !c.flow.peer.Wide {
-			f.cut += extended.NarrowSlot - extended.HeaderSize
-			c.sendCopy(rest[extended.HeaderSize:extended.NarrowSlot])
+	for c.frame != nil && c.flow.CanSend() && c.hasRoom(1) {
+		f := c.frame
+		if rest := f.buffer[f.cut:]; len(rest) > extended.NarrowSlot && c.flow.IsNarrow() {
+			piece := newFrame()
+			piece.buffer = append(piece.buffer, rest[extended.HeaderSize:extended.NarrowSlot]...)
+			f.cut += extended.NarrowSlot - extended.HeaderSize // a header takes the place of what has left
+			c.postFrame(piece)
 			continue
 		}
-		if f.count >= frameSends/2 {
-			f.burstEnd = clock.Now().Add(burstPause)
-		}
-		r := request{slot: f.slot, sends: int32(f.count), replies: f.replies, quiet: !f.awaited && c.mayBeQuiet(c.endpoint.sends)}
-		if f.slot, f.cut = nil, 0; !c.postWithHeader(r, rest, false) {
-			return
-		}
-		if f.count, f.awaited, f.replies = 0, false, false; behind {
-			_ = c.qp.PostSend() // it has waited long enough; with no requests there is no error
-		}
+		c.frame = nil
+		c.postFrame(f)
 	}
 }
 
-// What is quiet stays posted until more follows, so it may take only a part of the depth.
-func (c *conn) mayBeQuiet(sends int) bool { return 2*sends <= c.endpoint.config.SendDepth }
-
-// sendCopy sends a piece of the frame, or with none only a header.
-func (c *conn) sendCopy(piece []byte) {
-	slot, err := c.device.pool.takeSlot(extended.NarrowSlot)
-	if err != nil {
-		c.abort(err)
-		return
+// postFrame posts f under a header, or ends the connection.
+func (c *conn) postFrame(f *frame) {
+	f.replies = f.replies || c.flow.OwesGoodbye()
+	send, buffer := c.newRequest(driver.OpSend), f.buffer[f.cut:]
+	c.flow.PutHeader(buffer, len(buffer) == extended.HeaderSize)
+	if send.Buffer, send.Length = buffer, len(buffer)+f.lent; len(f.bodies) > 0 {
+		send.Buffer, send.More = buffer[:f.bodies[0].at], f.interleave(c.device.Buffers[:0])
 	}
-	c.postWithHeader(request{slot: slot, quiet: true}, append(slot[:extended.HeaderSize], piece...), len(piece) > 0)
+	// What is unsignaled may stay posted until more follows, so it takes only a part of the depth.
+	if e := c.endpoint; !f.awaited && 2*e.sends <= e.config.SendDepth {
+		send.Flags = driver.Unsignaled
+	}
+	if !f.data {
+		send.Flags |= driver.Control
+	}
+	if err := c.post(request{frame: f, length: send.Length}, send); err != nil {
+		if c.frame == nil {
+			c.frame = f
+		}
+		c.fail(err)
+	}
+}
+
+// interleave appends to list all that follows the first run of f.buffer.
+func (f *frame) interleave(list [][]byte) [][]byte {
+	for i, b := range f.bodies {
+		end := len(f.buffer)
+		if i+1 < len(f.bodies) {
+			end = f.bodies[i+1].at
+		}
+		if list = append(list, b.bytes); end > b.at {
+			list = append(list, f.buffer[b.at:end])
+		}
+	}
+	return list
 }
 
 // completeSends ends count sends, from the one at first.
-func (l *conn) completeSends(first, count int, err error) {
-	e, to := l.endpoint, l.peer.addr
+func (c *conn) completeSends(first, count int, err error) {
+	e := c.endpoint
 	for i := range count {
-		s := l.frame.sends.At(first + i)
+		s := c.sends.At(first + i)
 		if o := s.op; o != nil {
 			s.op = nil
 			o.drop(err)
 			continue
 		}
-		if e.countOut(s.flags); s.counter != nil {
+		if e.countOut(s.flags, err); s.counter != nil {
 			s.counter.count(err)
 			s.counter = nil
 		}
 		if err != nil {
-			*e.config.Queue.next() = Completion{ID: s.id, Op: s.kind, Endpoint: e, Peer: to, Err: err}
+			*e.config.Queue.next() = Completion{ID: s.id, Op: s.kind, Endpoint: e, Peer: c.peer.addr, Err: err}
 		} else if s.flags&Silent == 0 {
-			c := e.config.Queue.next()
-			c.ID, c.Op, c.Len, c.Endpoint, c.Peer = s.id, s.kind, int(s.length), e, to
+			done := e.config.Queue.next()
+			done.ID, done.Op, done.Len, done.Endpoint, done.Peer = s.id, s.kind, int(s.length), e, c.peer.addr
 		}
 	}
 }
 
 // dropFrame fails the sends that have not left, once the connection is over.
 func (c *conn) dropFrame() {
-	f := &c.frame
-	posted := f.sends.Len() - f.count
-	if f.count > 0 {
-		c.completeSends(posted, f.count, c.err)
+	if f := c.frame; f != nil {
+		posted := c.sends.Len() - f.sends
+		c.frame = nil
+		c.completeSends(posted, f.sends, c.err)
+		c.sends.Truncate(posted)
+		f.free()
 	}
-	f.sends.Truncate(posted)
-	c.device.pool.putSlot(f.slot)
-	f.slot, f.cut, f.count, f.replies = nil, 0, 0, false
 }

@@ -2,154 +2,179 @@ package fabric
 
 import (
 	"github.com/weft-rdma/weft/internal/base/ring"
+	"github.com/weft-rdma/weft/internal/driver"
 	"github.com/weft-rdma/weft/verbs"
 )
 
 const (
-	// sendQueueDepth is the device's. Operations beyond it wait with their peer.
-	sendQueueDepth = 256
-	// maxQuiet is how many requests in a row may ask for no completion.
-	maxQuiet = 15
-	// Injections hold no slot meanwhile, and each completion of one costs an acknowledgement.
-	maxQuietInjections = 63
+	// A transfer that can be cancelled goes in steps, and a long message in chunks. Those wait while
+	// maxInFlight bytes are with the device, which bounds what a cancellation copies, and others wait behind.
+	maxStep     = 1 << 20
+	maxInFlight = 8 << 20
 )
 
 // A sendQueue is a conn's account of the device's.
 type sendQueue struct {
 	requests ring.Queue[request]
-	retired  uint32 // the number of the oldest request
-	quiet    int    // how many of the newest ask for no completion
-	busy     int    // how many others carry operations of the program
-	pulling  int    // how many are the program's reads and atomics
-	replying int    // how many carry replies
+	sends    ring.Queue[framedSend] // of the frames in requests, and then of the open one
+	frame    *frame                 // that one, or nil
+	inFlight int                    // bytes of requests
+	posts    uint32                 // how many there have been
+	fetches  int32                  // how many are the program's reads and atomics
+	replying int32                  // how many carry replies
+
+	unsignaled  bool // the device may be late with the end of the newest
+	carriedData bool
+	unconfirmed bool // no read has followed the program's latest data
 }
 
 // A request is an entry of the send queue.
 type request struct {
-	op      *operation // that it works for, or nil
-	slot    []byte     // of the pool, or nil
-	sends   int32      // how many sends of a frame it completes
-	quiet   bool
-	replies bool
+	frame   *frame     // that it sends, or whose buffer gets an atomic's result
+	op      *operation // that it is, or a part of
+	message *message   // that it reads
+	length  int
 }
 
-func (r *request) isPrograms() bool {
-	return !r.quiet && (r.sends > 0 || r.op != nil && !r.op.receives())
-}
-
-func (r *request) pulls() bool {
+func (r *request) isFetch() bool {
 	return r.op != nil && (r.op.op == OpRead || opTraits[r.op.op].atomic)
 }
 
 func (c *conn) hasRoom(requests int) bool {
-	return c.connected && c.err == nil && c.requests.Len()+requests <= c.device.sendDepth
+	return c.connected && c.err == nil && c.requests.Len()+requests <= c.qp.SendDepth
+}
+
+func (c *conn) newRequest(op driver.Op) *driver.SendRequest {
+	send := &c.device.Request
+	*send = driver.SendRequest{Op: op}
+	return send
 }
 
 // post hands a request to the device. After an error the connection is as it was.
-func (c *conn) post(r request, send *verbs.SendRequest) error {
-	send.ID = c.nextID()
-	if r.quiet = r.quiet && c.quiet < maxQuiet; r.quiet {
-		send.Flags |= verbs.Unsignaled
-	}
-	err := c.device.reserve()
-	if err == nil {
-		err = c.qp.PostSend(*send)
+func (c *conn) post(r request, send *driver.SendRequest) error {
+	*c.requests.Next() = r
+	c.count(&r, 1)
+	err := c.qp.Post(send)
+	if send.Buffer = nil; send.More != nil {
+		clear(send.More)
+		c.device.Buffers = send.More[:0]
 	}
 	if err != nil {
-		c.device.pool.putSlot(r.slot)
+		c.requests.Truncate(c.requests.Len() - 1)
+		c.count(&r, -1)
 		return err
-	}
-	c.posted(&r)
-	return nil
-}
-
-func (c *conn) nextID() uint64 {
-	return uint64(c.serial)<<serialShift | uint64((c.retired+uint32(c.requests.Len()))&^isRecv)
-}
-
-// posted notes a request that the device has taken.
-func (c *conn) posted(r *request) {
-	if c.quiet++; !r.quiet {
-		c.quiet = 0
 	}
 	if r.op != nil {
 		r.op.refs++
 	}
-	c.count(r, 1)
-	*c.requests.Next() = *r
+	c.posts++
+	if c.unsignaled = send.Flags&driver.Unsignaled != 0; send.Op == driver.OpRead {
+		c.unconfirmed = false
+	} else if send.Flags&driver.Control == 0 {
+		c.unconfirmed, c.carriedData = true, true
+	}
+	return nil
 }
 
-func (c *conn) count(r *request, change int) {
-	c.device.outstanding += change
-	if r.isPrograms() {
-		c.busy += change
+func (c *conn) count(r *request, change int32) {
+	c.inFlight += int(change) * r.length
+	if r.isFetch() {
+		c.fetches += change
 	}
-	if r.pulls() {
-		c.pulling += change
-	}
-	if r.replies {
+	if r.frame != nil && r.frame.replies {
 		c.replying += change
 	}
 }
 
-// transmitted handles the completion of a request, which tells that the quiet ones before it succeeded.
-func (l *conn) transmitted(c *verbs.Completion) {
-	for (uint32(c.ID)-l.retired)&^isRecv != 0 {
-		l.retire(nil)
+// Sent ends the oldest request.
+func (c *conn) Sent(err error) {
+	if err != nil && (c.datagrams == nil || driver.FlushCause(err) != nil) {
+		err = c.failed(err)
 	}
-	switch {
-	case c.Err == nil:
-		l.retire(nil)
-	case l.datagrams != nil:
-		l.retire(c.Err)
-		_ = l.qp.Modify(verbs.StateReadyToSend, verbs.QueuePairAttributes{}) // or its receives fail too
-	default:
-		l.retire(l.failed(c))
-	}
-}
-
-// retire ends the oldest request.
-func (c *conn) retire(err error) {
-	r := c.requests.Pop()
-	c.retired++
-	c.quiet = min(c.quiet, c.requests.Len())
+	r, e := c.requests.Pop(), c.endpoint
 	switch c.count(&r, -1); {
-	case r.sends > 0:
-		c.completeSends(0, int(r.sends), err)
-		c.frame.sends.Skip(int(r.sends))
-	case r.op == nil:
-	case r.op.receives():
-		c.fetched(r.op, err)
-	default:
-		if err == nil && opTraits[r.op.op].atomic {
-			r.op.storeResults(r.slot[:8])
+	case r.message != nil:
+		r.message.reads--
+		c.transferred(r.message, err)
+	case r.op != nil:
+		if err == nil && r.frame != nil {
+			r.op.storeResults(r.frame.buffer[:8])
 		}
 		r.op.drop(err)
+		e.delivered++
+	case r.frame != nil && r.frame.sends > 0:
+		c.completeSends(0, r.frame.sends, err)
+		c.sends.Skip(r.frame.sends)
+		e.delivered++
 	}
-	c.device.pool.putSlot(r.slot)
+	if r.frame != nil {
+		r.frame.free()
+	}
+	if c.isHeldUp() {
+		c.schedule()
+	}
+	e.changed.raise()
 }
 
-// forceCompletion makes the device report on the quiet requests, by an empty write behind them.
+// isHeldUp reports whether something may be waiting for room, here or at the peer.
+func (c *conn) isHeldUp() bool {
+	return c.peer != nil && c.peer.waiting.Len() > 0 || c.frame != nil && (c.frame.cut > 0 || !c.task.IsHeld()) ||
+		c.answers.arePending() || c.protocol == Extended && c.flow.OwesReport()
+}
+
+// forceCompletion makes the device report on unsignaled requests now, by an empty write behind them.
 func (c *conn) forceCompletion() {
-	if c.quiet > 0 && c.hasRoom(1) {
-		if err := c.post(request{}, &verbs.SendRequest{Op: verbs.OpWrite}); err != nil {
-			c.abort(err)
+	if c.unsignaled && c.requests.Len() > 0 && c.hasRoom(1) && c.device.Batches {
+		send := c.newRequest(driver.OpWrite)
+		send.Flags = driver.Control
+		if err := c.post(request{}, send); err != nil {
+			c.fail(err)
 		}
+		c.worker.Push()
 	}
+}
+
+// confirmDelivery posts a read, which the peer answers only after all that came before it.
+func (c *conn) confirmDelivery(o *operation) error {
+	send := c.newRequest(driver.OpRead)
+	send.Key = 1 // some refuse the key 0 even in an empty one
+	return c.post(request{op: o}, send)
 }
 
 // transmit starts all that waits, as far as there is room.
 func (c *conn) transmit() {
-	if !c.connected || c.err != nil {
+	if !c.connected {
 		return
 	}
-	if c.unfetched.Len() > 0 {
-		c.startFetches()
+	if c.flow.IsSlotted() {
+		c.growSlots()
 	}
-	if len(c.answers.replies) > 0 {
+	if c.answers.arePending() {
+		c.startReads()
 		c.packReplies()
 	}
-	for p := c.peer; c.open && p.out == c && p.waiting.Len() > 0; {
+	if c.startWaiting(); c.answers.arePending() {
+		c.sendChunks()
+	}
+	if c.endpoint.closing {
+		c.sayGoodbye()
+	}
+	if c.sendFrame(); c.protocol == Extended && c.flow.OwesReport() && c.flow.CanReport() && c.hasRoom(1) {
+		c.postFrame(newFrame())
+	}
+}
+
+func (c *conn) growSlots() {
+	if count, size, changed := c.flow.Grow(); changed {
+		if err := c.qp.SetSlots(count, size); err != nil {
+			c.fail(err)
+		}
+	}
+}
+
+// startWaiting starts the program's operations, in order.
+func (c *conn) startWaiting() {
+	for p := c.peer; c.connected && c.open && p.out == c && p.waiting.Len() > 0; {
 		o := *p.waiting.At(0)
 		o.refs++ // a failure of the conn empties the queue
 		started, err := c.start(o)
@@ -160,32 +185,30 @@ func (c *conn) transmit() {
 			break
 		}
 	}
-	if c.frame.slot != nil {
-		c.sendFrame()
-	}
 }
 
 // start does what it can of o, and reports whether that was all.
 func (c *conn) start(o *operation) (bool, error) {
 	t := &opTraits[o.op]
 	switch {
-	case o.flags&Fence != 0 && !o.started && c.pulling+c.answers.atomics.Len() > 0:
+	case o.flags&Fence != 0 && !o.started && (c.fetches > 0 || c.answers.awaitAtomics()):
 		return false, nil
 	case c.datagrams != nil:
 		return c.startDatagram(o)
 	case t.atomic && !c.isNative(o):
 		return c.startEmulatedAtomic(o)
 	case t.sends && c.protocol == Extended:
-		return c.startMessage(o)
+		return c.startMessage(o), nil
+	case o.op == OpSendTagged:
+		return false, errNeedsExtended("a " + o.op.String())
 	}
-	if !o.started {
+	for !o.isPosted {
 		// The peer's device would act on it before its fabric has seen the atomics.
-		if c.sendFrame(); c.frame.slot != nil || c.answers.atomics.Len() > 0 || !c.hasRoom(MaxBuffers+1) {
+		if c.sendFrame(); c.frame != nil || c.answers.awaitAtomics() || !c.hasRoom(2) || o.revocable && c.inFlight >= maxInFlight {
 			return false, nil
 		}
 		o.conn, o.started = c, true
-		err := c.startDirect(o)
-		if c.hideLeases(o); err != nil {
+		if err := c.postStep(o); err != nil {
 			return false, err
 		}
 	}
@@ -195,71 +218,50 @@ func (c *conn) start(o *operation) (bool, error) {
 	return true, nil
 }
 
-// startDirect posts the requests of an operation that the devices carry out by themselves.
-func (c *conn) startDirect(o *operation) (err error) {
-	send := verbs.SendRequest{Remote: o.remote}
-	if o.flags&WithData != 0 && c.protocol == Plain {
-		send.Flags, send.Immediate = verbs.WithImmediate, o.data
-	}
-	switch o.op {
-	case OpSendTagged:
-		return errNeedsExtended("a " + o.op.String())
-	case OpSend:
-		err = c.postWhole(o, &send)
-	case OpWrite:
-		if send.Op = verbs.OpWrite; len(o.parts) <= c.device.limits.MaxBuffers {
-			err = c.postWhole(o, &send)
-		} else {
-			err = c.postEachPart(o, &send, 0)
-		}
-	case OpRead: // iWARP reads into one buffer only
-		send.Op = verbs.OpRead
-		return c.postEachPart(o, &send, verbs.LocalWrite)
-	default:
+// postStep posts the next request of an operation that the devices carry out by themselves.
+func (c *conn) postStep(o *operation) error {
+	if opTraits[o.op].atomic {
+		o.isPosted = true
 		return c.postNativeAtomic(o)
 	}
-	if err == nil && o.flags&Delivered != 0 && !c.device.can(verbs.CanConfirm) {
-		// The peer answers a read only after all that came before it. Some refuse the key 0 even in an empty one.
-		err = c.post(request{op: o}, &verbs.SendRequest{Op: verbs.OpRead, Remote: Remote{Key: 1}})
+	send, buffers, most := c.newRequest(driver.OpSend), MaxBuffers, o.length
+	switch o.op {
+	case OpRead: // iWARP reads into one buffer only
+		send.Op, buffers = driver.OpRead, 1
+	case OpWrite:
+		send.Op, buffers = driver.OpWrite, c.device.Limits.MaxBuffers
+	}
+	if o.revocable && (c.protocol == Extended || o.op != OpSend && o.flags&WithData == 0) {
+		most = maxStep
+	}
+	send.Address, send.Key = o.remote.Addr+uint64(o.offset), o.remote.Key
+	o.offset += c.describe(send, o, o.offset, most, buffers)
+	if o.isPosted = o.offset == o.length; o.isPosted && o.flags&WithData != 0 && c.protocol == Plain {
+		send.Flags, send.Immediate = driver.WithImmediate, o.data
+	}
+	if o.revocable {
+		send.Flags |= driver.Detachable
+	}
+	err := c.post(request{op: o, length: send.Length}, send)
+	if err == nil && o.isPosted && o.op != OpRead && o.flags&Delivered != 0 && !c.device.Can(verbs.CanConfirm) {
+		err = c.confirmDelivery(o)
 	}
 	return err
 }
 
-// postWhole posts one request for all of o's buffers. To copy a short one costs less than to register it.
-func (c *conn) postWhole(o *operation, send *verbs.SendRequest) (err error) {
-	r := request{op: o}
-	switch {
-	case len(o.parts) == 0:
-	case len(o.parts) == 1 && o.length <= c.device.maxInline:
-		send.Buffer, send.Flags = o.parts[0].buffer, send.Flags|verbs.Inline
-	case o.length <= slotSize && (len(o.parts) > 1 || o.parts[0].region == nil || c.datagrams != nil):
-		if r.slot, err = c.device.pool.takeSlot(o.length); err != nil {
-			return err
+// describe gives send up to most bytes of o from offset, in up to count buffers, and returns how many bytes.
+func (c *conn) describe(send *driver.SendRequest, o *operation, offset, most, count int) int {
+	for i := 0; i < count && send.Length < most && offset+send.Length < o.length; i++ {
+		buffer := o.from(offset + send.Length)
+		buffer = buffer[:min(len(buffer), most-send.Length)]
+		switch send.Length += len(buffer); i {
+		case 0:
+			send.Buffer = buffer
+		case 1:
+			send.More = append(c.device.Buffers[:0], buffer)
+		default:
+			send.More = append(send.More, buffer)
 		}
-		send.Buffer = o.gather(r.slot)
-	default:
-		if err := o.register(0); err != nil {
-			return err
-		}
-		send.Buffer, send.More = o.list(&c.domain.buffers)
-		defer clear(c.domain.buffers[:])
 	}
-	return c.post(r, send)
-}
-
-// postEachPart posts a request for each of o's buffers. Only the last has send's flags.
-func (c *conn) postEachPart(o *operation, send *verbs.SendRequest, access Access) error {
-	if len(o.parts) == 0 {
-		return c.post(request{op: o}, send)
-	}
-	err := o.register(access)
-	flags := send.Flags
-	for i := 0; i < len(o.parts) && err == nil; i++ {
-		if send.Buffer, send.Flags = o.parts[i].buffer, 0; i == len(o.parts)-1 {
-			send.Flags = flags
-		}
-		err = c.post(request{op: o}, send)
-		send.Remote = send.Remote.Slice(uint64(len(send.Buffer)), send.Remote.Len)
-	}
-	return err
+	return send.Length
 }

@@ -96,4 +96,9 @@ func (h *indexHeap) Len() int           { return len(*h) }
 func (h *indexHeap) Less(i, j int) bool { return (*h)[i] < (*h)[j] }
 func (h *indexHeap) Swap(i, j int)      { (*h)[i], (*h)[j] = (*h)[j], (*h)[i] }
 func (h *indexHeap) Push(index any)     { *h = append(*h, index.(int)) }
-func (h *indexHeap) Pop() any           { return takeLast((*[]int)(h)) }
+
+func (h *indexHeap) Pop() any {
+	index := (*h)[len(*h)-1]
+	*h = (*h)[:len(*h)-1]
+	return index
+}

@@ -20,9 +20,9 @@ func (w watchers) raise() {
 func (d *Domain) watch(ctx context.Context, w *watchers, polling bool, ready func() bool) (err error) {
 	signal := d.signals.take()
 	if *w = append(*w, signal); polling {
-		err = d.loop.Await(ctx, signal, ready)
+		err = d.worker.Await(ctx, signal, ready)
 	} else {
-		err = d.loop.Block(ctx, signal, ready)
+		err = d.worker.Block(ctx, signal, ready)
 	}
 	at := slices.Index(*w, signal)
 	*w = slices.Delete(*w, at, at+1)

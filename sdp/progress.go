@@ -68,7 +68,7 @@ func (s *stack) Arm() bool {
 func (s *stack) Sleep(until clock.Time, _ bool) { s.alarm.Sleep(until, s.cq.Signal()) }
 
 func (s *stack) Wake()                { s.alarm.Wake() }
-func (s *stack) Flush(clock.Time)     {}
+func (s *stack) Flush() bool          { return false }
 func (s *stack) Deadline() clock.Time { return s.timers.Next() }
 
 // A wait is where goroutines wait for one condition, up to a time.

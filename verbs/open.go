@@ -45,6 +45,10 @@ type Config struct {
 //
 // Under weft lab, a device that cannot have the node's faults is refused with [errors.ErrUnsupported].
 func Open(url string, config Config) (*Device, error) {
+	return open(url, driver.Config{Faults: config.Faults, Capture: config.Capture, Portable: config.Portable, CRC: config.CRC})
+}
+
+func open(url string, config driver.Config) (*Device, error) {
 	u, kind, addrs, err := locate(context.Background(), url)
 	if err != nil {
 		return nil, err
@@ -52,10 +56,8 @@ func Open(url string, config Config) (*Device, error) {
 	if err := node.Err(); err != nil {
 		return nil, err
 	}
-	opened, err := kind.Open(addrs[0], driver.Config{
-		Faults: cmp.Or(config.Faults, os.Getenv("WEFT_FAULTS")), Capture: cmp.Or(config.Capture, os.Getenv("WEFT_CAPTURE")),
-		Portable: config.Portable, CRC: config.CRC,
-	})
+	config.Faults, config.Capture = cmp.Or(config.Faults, os.Getenv("WEFT_FAULTS")), cmp.Or(config.Capture, os.Getenv("WEFT_CAPTURE"))
+	opened, err := kind.Open(addrs[0], config)
 	if err == nil {
 		if err = checkLabFaults(opened.Attributes()); err != nil {
 			err = errors.Join(err, opened.Close())

@@ -12,11 +12,14 @@ import (
 func init() {
 	driver.Wrap = func(impl driver.Device) any { return newDevice(impl) }
 	driver.Unwrap = unwrap
+	driver.OpenOn = func(url string, config driver.Config) (any, error) { return open(url, config) }
 	driver.PublicStatus = func(s driver.Status) error { return Status(s) }
 }
 
 func unwrap(handle any) any {
 	switch handle := handle.(type) {
+	case *Device:
+		return handle.impl
 	case *Domain:
 		return handle.impl
 	case *Region:

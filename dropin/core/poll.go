@@ -26,7 +26,6 @@ type poller struct {
 	mu         sync.Mutex
 	scratch    [32]verbs.Completion
 	emptyPolls uint
-	lookout    lookout
 	// atomicWrites are posted as plain writes, and get their opcode back here.
 	atomicWrites []posted
 }
@@ -85,7 +84,6 @@ func weftPollCQ(c *C.struct_ibv_cq, room C.int, into *C.struct_ibv_wc, count *C.
 func (q *completionQueue) poll(into []C.struct_ibv_wc) (total int, yield bool, err error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.lookout.polling()
 	for {
 		n, err := q.impl.Poll(q.scratch[:min(len(into)-total, len(q.scratch))])
 		for i := range n {
@@ -96,9 +94,7 @@ func (q *completionQueue) poll(into []C.struct_ibv_wc) (total int, yield bool, e
 			q.emptyPolls++
 			return 0, q.emptyPolls%pollsPerYield == 0, err
 		case n < len(q.scratch) || total == len(into):
-			if q.emptyPolls = 0; n > 0 && q.scratch[n-1].Op == verbs.OpWrite {
-				q.lookout.wrote(q.scratch[n-1].QueuePair)
-			}
+			q.emptyPolls = 0
 			return total, false, nil
 		}
 	}

@@ -30,6 +30,9 @@ type Candidate struct {
 // a simulated network. Package verbs sets it.
 var Wrap func(Device) any
 
+// OpenOn is verbs.Open with a Config of this package. Package verbs sets it.
+var OpenOn func(url string, config Config) (any, error)
+
 // A Device is an open adapter. Every method of it and of its objects is safe
 // for concurrent use, and after Close. An owner comes back in Events.
 type Device interface {

@@ -64,6 +64,10 @@ const (
 	Solicited
 	WithImmediate
 	WithInvalidate
+	// Control marks a send of a protocol's own, whose loss at the end of a connection costs the program nothing.
+	Control
+	// Detachable asks a software device to send so that Detach cannot fail.
+	Detachable
 )
 
 func (f Flags) String() string {

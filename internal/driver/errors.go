@@ -41,3 +41,19 @@ type kindError struct{ kind, text error }
 
 func (e *kindError) Error() string   { return e.text.Error() }
 func (e *kindError) Unwrap() []error { return []error{e.kind, e.text} }
+
+// FlushedBy returns the error of the requests that cause leaves undone.
+func FlushedBy(cause error) error { return &flushed{cause} }
+
+// FlushCause returns the cause that FlushedBy was given, or nil for another error.
+func FlushCause(err error) error {
+	if f, ok := err.(*flushed); ok { //nolint:errorlint // Only the request's own status counts.
+		return f.cause
+	}
+	return nil
+}
+
+type flushed struct{ cause error }
+
+func (f *flushed) Error() string   { return StatusFlushed.Error() + ": " + f.cause.Error() }
+func (f *flushed) Unwrap() []error { return []error{StatusFlushed, f.cause} }

@@ -36,9 +36,6 @@ type ForeignQueuePair interface {
 	DropCompletions()
 	// Disown is DropCompletions for those still to come as well. Close follows it.
 	Disown()
-	// StepAway says that polling stops, unless sends are outstanding, so that the
-	// device goes on by itself without first waiting for a silence.
-	StepAway()
 	// KeepReceives says whether receives stay posted when the peer disconnects in
 	// good order. Turning that off flushes those that have.
 	KeepReceives(keep bool)

@@ -4,6 +4,8 @@ import (
 	"math"
 	"net/netip"
 	"time"
+
+	"github.com/weft-rdma/weft/internal/worker"
 )
 
 // Most structs here have a documented twin in package verbs. The compiler or a test
@@ -30,6 +32,7 @@ type Config struct {
 	Capture  string
 	Portable bool
 	CRC      bool
+	Worker   *worker.Worker // for a device that is HostOnly to share, or nil
 }
 
 // Attributes is verbs.Attributes.

@@ -6,83 +6,186 @@ import (
 	"fmt"
 
 	"github.com/weft-rdma/weft/internal/base/clock"
+	"github.com/weft-rdma/weft/internal/base/list"
 )
 
-// A Signal wakes those who wait for one condition. Its Loop's lock guards it,
-// and the zero Signal is ready for use.
-type Signal struct {
-	waiters int
-	token   chan struct{}
+const maxSpareWaiters = 1024
+
+// One waiter polls, the leader. The others are parked, and each is woken when its
+// own wait may be over. The last of those to wait again becomes the next leader,
+// so what they post in between leaves in one batch.
+type waits struct {
+	leading bool
+	parked  int // in Await
+	waking  int // those that have been woken, and have not run yet
+
+	// Waiters are woken after the lock is released, or they would find it held.
+	firstWoken, lastWoken *waiter
+	spare                 []*waiter
 }
+
+type waiter struct {
+	worker   *Worker
+	polls    bool
+	token    chan struct{}
+	inSignal list.Node[*waiter]
+	next     *waiter
+}
+
+// A Signal wakes those who wait for one condition. Its Worker's lock guards it,
+// and the zero Signal is ready for use.
+type Signal struct{ waiters list.List[*waiter] }
 
 // Raise says that the condition may have come true. It wakes one waiter, who
 // wakes the next on leaving.
 func (s *Signal) Raise() {
-	if s.waiters > 0 {
-		clock.Notify(s.token)
+	if n := s.waiters.Front(); n != nil {
+		n.Value.wake()
 	}
 }
 
-// Await polls, and then sleeps, until ready returns true or ctx ends. It is
-// called with the lock held and returns with it held.
-func (l *Loop) Await(ctx context.Context, signal *Signal, ready func() bool) error {
-	for {
-		if l.spin(ctx, ready) {
-			return nil
-		}
-		if l.stopped || ctx.Err() != nil || l.engine.Arm() {
+func (t *waiter) wake() {
+	w := t.worker
+	if t.inSignal.Remove(); t.polls {
+		w.parked--
+		w.waking++
+	}
+	if w.firstWoken == nil {
+		w.firstWoken = t
+	} else {
+		w.lastWoken.next = t
+	}
+	w.lastWoken = t
+}
+
+// release releases the lock, and wakes those who are due.
+func (w *Worker) release() {
+	t := w.firstWoken
+	if t != nil {
+		w.firstWoken, w.lastWoken = nil, nil
+	}
+	w.mu.Unlock()
+	for t != nil {
+		next := t.next
+		t.next = nil
+		t.token <- struct{}{}
+		t = next
+	}
+}
+
+// Await polls or sleeps until ready returns true or ctx ends. It releases the lock meanwhile.
+func (w *Worker) Await(ctx context.Context, signal *Signal, ready func() bool) (err error) {
+	waited := false
+	for w.settle(); !ready(); w.settle() {
+		waited = true
+		if !w.leading && w.waking == 0 && w.lead(ctx, ready) {
 			break
 		}
+		if ctx.Err() != nil {
+			err = Cancelled(ctx)
+			break
+		}
+		w.park(ctx, signal, true)
 	}
-	l.AddSleeper()
-	defer l.RemoveSleeper()
-	return l.Block(ctx, signal, ready)
+	if waited {
+		signal.Raise()
+		w.leave()
+	}
+	return err
 }
 
-func (l *Loop) spin(ctx context.Context, ready func() bool) bool {
+// lead polls until ready returns true, and reports whether it has. It stops when
+// it has woken others, who need the CPU, or has long found nothing.
+func (w *Worker) lead(ctx context.Context, ready func() bool) bool {
+	if len(w.held) > 0 || w.posts > 0 {
+		if w.flush(); ready() {
+			return true
+		}
+	}
+	w.leading = true
+	defer func() { w.leading = false }()
 	var lastWork clock.Time
-	for spins, tried := 1, false; !ready(); spins++ {
-		worked := l.Poll()
-		if ready() {
-			break
-		}
-		if worked || spins == 1 {
-			lastWork = l.lastPoll
-		}
-		over := l.lastPoll.Sub(lastWork) > spinTime
-		if l.virtual && !worked || over && (tried || l.courtesy.isShy(l.lastPoll)) || ctx.Err() != nil {
+	for spins, tried := 1, false; ; spins++ {
+		worked := w.Poll()
+		switch {
+		case ready():
+			return true
+		case w.waking > 0 || ctx.Err() != nil:
 			return false
+		case worked || spins == 1:
+			lastWork = w.lastPoll
 		}
-		l.Unlock()
-		if l.yield(spins%spinsPerYield == 0); over || !worked && l.courtesy.isShared() {
-			l.courtesy.yield()
+		over := w.lastPoll.Sub(lastWork) > spinTime
+		if w.virtual && !worked || over && (tried || w.yields.isShy(w.lastPoll)) {
+			w.handOver()
+			w.settle()
+			return ready()
+		}
+		w.Unlock()
+		if w.giveWay(spins%spinsPerYield == 0); over || !worked && w.yields.isShared() {
+			w.yields.yield()
 		}
 		tried = over
-		l.mu.Lock()
+		if w.mu.Lock(); ready() {
+			return true
+		}
 	}
-	return true
 }
 
 // Block is Await for what is in no hurry: it leaves the polling to others.
-func (l *Loop) Block(ctx context.Context, signal *Signal, ready func() bool) error {
+func (w *Worker) Block(ctx context.Context, signal *Signal, ready func() bool) error {
 	defer signal.Raise()
-	for !ready() {
+	for w.settle(); !ready(); w.settle() {
 		if ctx.Err() != nil {
 			return Cancelled(ctx)
 		}
-		if signal.token == nil {
-			signal.token = make(chan struct{}, 1)
-		}
-		signal.waiters++
-		l.Unlock()
-		select {
-		case <-signal.token:
-		case <-ctx.Done():
-		}
-		l.Lock()
-		signal.waiters--
+		w.park(ctx, signal, false)
 	}
 	return nil
+}
+
+// park sleeps with the lock released, until signal wakes it or ctx ends.
+func (w *Worker) park(ctx context.Context, signal *Signal, polls bool) {
+	var t *waiter
+	if last := len(w.spare) - 1; last >= 0 {
+		t, w.spare = w.spare[last], w.spare[:last]
+	} else {
+		t = &waiter{worker: w, token: make(chan struct{}, 1)}
+		t.inSignal.Value = t
+	}
+	if t.polls = polls; polls {
+		w.parked++
+	}
+	signal.waiters.Push(&t.inSignal)
+	w.Unlock()
+	hasToken := true
+	if done := ctx.Done(); done == nil {
+		<-t.token
+	} else {
+		select {
+		case <-t.token:
+		case <-done:
+			hasToken = false
+		}
+	}
+	w.Lock()
+	switch woken := t.inSignal.List() == nil; {
+	case woken && !hasToken:
+		<-t.token // whose sender has released the lock
+		fallthrough
+	case woken:
+		if polls {
+			w.waking--
+			w.notePresence(clock.Now())
+		}
+	default:
+		if t.inSignal.Remove(); polls {
+			w.parked--
+		}
+	}
+	if len(w.spare) < maxSpareWaiters {
+		w.spare = append(w.spare, t)
+	}
 }
 
 // Cancelled returns the error of a wait that ctx ended. It matches ctx.Err()

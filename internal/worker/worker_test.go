@@ -57,7 +57,7 @@ func (c *counter) Sleep(until clock.Time, listen bool) {
 	}
 }
 
-func (c *counter) Flush(clock.Time)     {}
+func (c *counter) Flush() bool          { return false }
 func (c *counter) Deadline() clock.Time { return c.due }
 func (c *counter) Arm() bool            { return len(c.input) == 0 }
 func (c *counter) Wake()                { c.alarm.Wake() }

@@ -44,6 +44,21 @@ func (l *List[T]) Push(n *Node[T]) {
 	l.size++
 }
 
+// InsertBefore adds n, which is in no list, before next, or at the back if that is nil.
+func (l *List[T]) InsertBefore(n, next *Node[T]) {
+	if next == nil {
+		l.Push(n)
+		return
+	}
+	if n.list, n.prev, n.next = l, next.prev, next; next.prev == nil {
+		l.front = n
+	} else {
+		next.prev.next = n
+	}
+	next.prev = n
+	l.size++
+}
+
 // Next returns the next newer node, or nil.
 func (n *Node[T]) Next() *Node[T] { return n.next }
 

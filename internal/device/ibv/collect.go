@@ -168,7 +168,7 @@ func (d *device) Deadline() clock.Time {
 	return d.timers.Next()
 }
 
-func (d *device) Flush(clock.Time)               {}
+func (d *device) Flush() bool                    { return false }
 func (d *device) Sleep(until clock.Time, _ bool) { d.alarm.Sleep(until, nil) }
 func (d *device) Wake()                          { d.alarm.Wake() }
 

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/weft-rdma/weft/internal/device/ibv/rdma"
-	"github.com/weft-rdma/weft/internal/device/soft"
 	"github.com/weft-rdma/weft/internal/driver"
 )
 
@@ -128,7 +127,7 @@ func (q *queuePair) idle() bool {
 // finish flushes the requests of q, which has halted, and ends its connection.
 func (q *queuePair) finish(cause error) {
 	q.device.dismiss(q.serial)
-	q.flushed, q.draining = soft.FlushedBy(cause), false
+	q.flushed, q.draining = driver.FlushedBy(cause), false
 	q.flushSends()
 	q.flushRecvs()
 	if q.shared != nil && !q.muted {
@@ -168,5 +167,5 @@ func (d *device) explain(wc *rdma.WC, s *send) error {
 	case status == rdma.RNRExceeded:
 		return fmt.Errorf("%w: the peer had no receive posted, and RNRRetries ran out", driver.StatusRNRRetryExceeded)
 	}
-	return soft.FlushedBy(fmt.Errorf("adapter %s failed the request with libibverbs' status %d and its own error %#x", d.Adapter, wc.Status, wc.VendorError))
+	return driver.FlushedBy(fmt.Errorf("adapter %s failed the request with libibverbs' status %d and its own error %#x", d.Adapter, wc.Status, wc.VendorError))
 }

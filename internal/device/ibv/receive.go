@@ -84,7 +84,7 @@ func (q *queuePair) deliver(r receive, wc *rdma.WC) {
 		q.describe(&c, r, wc)
 		q.hear()
 	case rdma.Flushed: // of a shared queue
-		c.Err = cmp.Or(q.flushed, soft.FlushedBy(cmp.Or(q.cause, errStopped)))
+		c.Err = cmp.Or(q.flushed, driver.FlushedBy(cmp.Or(q.cause, errStopped)))
 		q.trouble(nil, false)
 	case rdma.LocalLength, rdma.LocalOperation: // some adapters call a receive that is too short malformed
 		c.Err = fmt.Errorf("%w: a longer message came for a receive of %d bytes, which on UD counts its header", driver.StatusLocalLength, r.room)

@@ -78,7 +78,7 @@ func (d *device) notPosted(s *send, err error) error {
 		return fmt.Errorf("%w: adapter %s refused the %v with key %#x, whose address must be aligned to 8 bytes: %w",
 			driver.StatusRemoteInvalidRequest, d.Adapter, s.op, s.key, err)
 	}
-	return soft.FlushedBy(fmt.Errorf("adapter %s refused to post the %v: %w", d.Adapter, s.op, err))
+	return driver.FlushedBy(fmt.Errorf("adapter %s refused to post the %v: %w", d.Adapter, s.op, err))
 }
 
 // failSend notes the failure of s, and so of q.

@@ -120,7 +120,7 @@ func (d *device) Resolve(context.Context, netip.AddrPort, []byte) (driver.Servic
 }
 
 func (d *device) Progress(now clock.Time) bool {
-	worked, completed := d.Tend(now), d.Completed
+	worked := d.Tend(now)
 	d.turn++
 	if fired := d.Poller.Fired(); d.latest != nil && !fired && d.turn%scanTurn != 0 && now.Sub(d.crowdedAt) > crowdTime {
 		worked = d.serveLatest() || worked
@@ -135,9 +135,7 @@ func (d *device) Progress(now clock.Time) bool {
 			worked = c.service() || worked
 		}
 	}
-	// A program that has been given something may well reply, and then what
-	// is owed shares the reply's system call.
-	return d.Completed == completed && d.Transmit() || worked
+	return worked
 }
 
 func (d *device) serveLatest() bool {

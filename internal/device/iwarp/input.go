@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/weft-rdma/weft/internal/base/clock"
+	"github.com/weft-rdma/weft/internal/device/soft"
 	"github.com/weft-rdma/weft/internal/driver"
 	"github.com/weft-rdma/weft/internal/wire/ddp"
 	"github.com/weft-rdma/weft/internal/wire/mpa"
@@ -16,10 +17,10 @@ import (
 
 const (
 	inboxSize = 256 << 10
-	// After a segment of bulkSize, a read stops at the next header, so that the
-	// payload behind that can go straight to its place.
-	bulkSize  = 8 << 10
-	lookahead = 3 + mpa.CRCSize + mpa.LengthSize + ddp.UntaggedSize
+	// After a segment of bulkSize, a read stops behind the next header, and that of a
+	// protocol inside it, so that the payload can go straight to its place.
+	bulkSize  = 48 << 10
+	lookahead = 128
 	// turnBytes is about how much one connection reads before the others get their turn.
 	turnBytes = 1 << 20
 	// iWARP ends a connection whose send finds no receive. A program that is
@@ -40,8 +41,7 @@ type receiver struct {
 	bulk   bool
 
 	msn              [ddp.Queues]uint32 // the last of each queue
-	received         int                // bytes of the send under way
-	fetched          int                // and of the read's answer
+	fetched          int                // bytes of the read's answer
 	writing, written int                // bytes of the write under way, and of the last whole one
 	immediate        driver.Completion  // for the next send
 	awaited          mpa.Ready          // the ready-to-receive message that is to come, if any
@@ -87,11 +87,11 @@ func (c *channel) receive() {
 		held := copy(buffer, r.held)
 		var direct []byte
 		if r.left > 0 {
-			if direct = c.place(); c.over {
+			if direct = c.destination(); c.over {
 				return
 			}
 		}
-		if r.bulk && held < lookahead && len(direct) == r.left {
+		if r.bulk && held < lookahead && (len(direct) > 0 || r.left == 0) && len(direct)+soft.FlagSize >= r.left {
 			buffer = buffer[:lookahead]
 		}
 		n, err := c.read(direct, buffer[held:])
@@ -103,7 +103,7 @@ func (c *channel) receive() {
 		}
 		placed := min(n, len(direct))
 		if placed > 0 {
-			c.placed(placed)
+			c.take(direct[:placed])
 		}
 		c.digest(buffer[:held+n-placed])
 		if total += n; c.over || n < len(direct)+len(buffer)-held {
@@ -136,19 +136,13 @@ func (c *channel) digest(b []byte) {
 		var n int
 		switch {
 		case r.left > 0:
-			if n = copy(c.place(), b); n > 0 {
-				c.placed(n)
-			}
+			n = min(r.left, len(b))
+			c.take(b[:n])
 		case r.skip > 0:
 			n = min(r.skip, len(b))
 			r.skip -= n
 		default:
-			if c.Lends() {
-				n = c.lend(b)
-			}
-			if n == 0 {
-				n, stalled = c.openSegment(b)
-			}
+			n, stalled = c.openSegment(b)
 		}
 		if n == 0 {
 			break

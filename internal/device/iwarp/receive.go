@@ -19,7 +19,7 @@ func (c *channel) checkSequence(raw []byte) bool {
 	}
 	queue, offset := h.Opcode.Queue(), 0
 	if queue == ddp.SendQueue {
-		offset = r.received
+		offset = c.ReceivedSoFar()
 	}
 	switch {
 	case h.MSN != r.msn[queue]+1:
@@ -47,11 +47,7 @@ func (c *channel) openPayload(raw []byte, n int) bool {
 		r.msn[ddp.SendQueue]++
 		return true
 	default:
-		recv, err := c.RoomFor(r.received+n, h.Last)
-		if err != nil {
-			c.refuseSend(err)
-		}
-		if recv == nil {
+		if !c.admitSend(n) {
 			return false
 		}
 	}
@@ -60,7 +56,7 @@ func (c *channel) openPayload(raw []byte, n int) bool {
 	}
 	r.awaited, r.left, r.bulk = 0, n, n >= bulkSize && !c.out.framer.CRC
 	if n == 0 {
-		c.placed(0)
+		c.take(nil)
 	}
 	return !c.over
 }
@@ -94,80 +90,124 @@ func (c *channel) checkAnswer(raw []byte, n int) {
 	}
 }
 
-// place returns where the next bytes of the segment under way go, or nil if it
-// has ended the connection. Memory can be closed between any two calls.
-func (c *channel) place() []byte {
-	r, h := &c.in, &c.in.header
-	var memory []byte
-	var err error
-	switch h.Opcode {
+// Memory can be closed between any two pieces of a segment, so each of these
+// three is asked for each. If it fails, it has ended the connection.
+
+func (c *channel) admitSend(n int) bool {
+	admitted, err := c.AdmitSend(n, c.in.header.Last)
+	if err != nil {
+		c.refuseSend(err)
+	}
+	return admitted
+}
+
+func (c *channel) writeTarget() []byte {
+	memory, err := c.Reach(c.in.header.Key, c.in.header.Offset, c.in.left, driver.RemoteWrite)
+	if err != nil {
+		c.refuseAccess(err)
+	}
+	return memory
+}
+
+func (c *channel) usableFetch() *soft.Send {
+	s := c.oldestFetch()
+	if s.Err = c.Usable(&s.Buffers); s.Err != nil {
+		c.failRevoked(s.Err)
+		return nil
+	}
+	return s
+}
+
+// destination returns where the system may put the next bytes of the segment under way.
+func (c *channel) destination() (memory []byte) {
+	switch r := &c.in; r.header.Opcode {
 	case ddp.Write:
-		if memory, err = c.Reach(h.Key, h.Offset, r.left, driver.RemoteWrite); err != nil {
-			c.refuseAccess(err)
+		if memory = c.writeTarget(); r.header.Last { // the system stores in no order
+			memory = memory[:max(0, len(memory)-soft.FlagSize)]
 		}
 	case ddp.ReadResponse:
-		s := c.oldestFetch()
-		if s.Err = c.Usable(&s.Buffers); s.Err != nil {
-			c.failRevoked(s.Err)
-			return nil
+		if s := c.usableFetch(); s != nil {
+			memory = s.From(r.fetched)
 		}
-		memory = s.From(r.fetched)
 	default:
-		recv, err := c.RoomFor(r.received+r.left, h.Last)
-		if err != nil {
-			c.refuseSend(err)
-			return nil
+		if c.admitSend(r.left) {
+			memory = c.SendDestination()
 		}
-		memory = recv.From(r.received)
 	}
-	return memory[:min(len(memory), r.left)]
+	return memory[:min(len(memory), c.in.left)]
 }
 
-// placed notes that n bytes are in their place, and ends the message if they were its last.
-func (c *channel) placed(n int) {
-	r, h := &c.in, &c.in.header
-	r.left -= n
-	switch ends := h.Last && r.left == 0; {
-	case h.Opcode == ddp.Write:
-		h.Offset += uint64(n)
-		if r.writing += n; ends {
-			r.written, r.writing = r.writing, 0
-		}
-	case h.Opcode != ddp.ReadResponse:
-		if r.received += n; ends {
-			c.deliver()
-		}
-	case !ends:
-		r.fetched += n
-	case r.ownRead:
-		r.ownRead = false
-		c.Fetching--
-		c.Schedule()
+// take takes the next bytes of the segment under way, which may be in their place already.
+func (c *channel) take(piece []byte) {
+	switch ends := c.in.header.Last && c.in.left == len(piece); c.in.header.Opcode {
+	case ddp.Write:
+		c.takeWrite(piece, ends)
+	case ddp.ReadResponse:
+		c.takeAnswer(piece, ends)
 	default:
+		c.takeSend(piece, ends)
+	}
+	if !c.over {
+		c.in.left -= len(piece)
+	}
+}
+
+func (c *channel) takeWrite(piece []byte, ends bool) {
+	r := &c.in
+	var end *driver.Completion
+	if r.writing += len(piece); ends {
+		r.written, r.writing, end = r.writing, 0, &driver.Completion{}
+	}
+	if len(piece) == 0 {
+		return
+	}
+	if memory := c.writeTarget(); memory != nil {
+		c.TakeWrite(memory, piece, end)
+		r.header.Offset += uint64(len(piece))
+	}
+}
+
+func (c *channel) takeAnswer(piece []byte, ends bool) {
+	r := &c.in
+	if r.ownRead {
+		if r.ownRead = !ends; ends {
+			c.Fetching--
+			c.Schedule()
+		}
+		return
+	}
+	s := c.usableFetch()
+	if s == nil {
+		return
+	}
+	s.Scatter(piece, r.fetched)
+	if r.fetched += len(piece); ends {
 		r.fetched = 0
-		c.Fetched(c.oldestFetch())
+		c.Fetched(s)
 	}
 }
 
-// deliver completes the receive of a send.
-func (c *channel) deliver() {
+func (c *channel) takeSend(piece []byte, ends bool) {
 	r, h := &c.in, &c.in.header
-	done := r.immediate
-	done.Op, done.Len = driver.OpRecv, r.received
-	if h.Opcode >= ddp.SendSolicited {
-		done.Flags |= driver.Solicited
+	if !c.admitSend(r.left) {
+		return
 	}
-	if h.Opcode == ddp.SendInvalidate || h.Opcode == ddp.SendSolicitedInvalidate {
-		if err := c.InvalidateForPeer(h.Key); err != nil {
-			c.FailRecv(err)
-			c.refuse(ddp.CannotInvalidate, err)
-			return
+	var end *driver.Completion
+	if ends {
+		end = &r.immediate
+		if h.Opcode >= ddp.SendSolicited {
+			end.Flags |= driver.Solicited
 		}
-		done.Flags, done.Immediate = done.Flags&driver.Solicited|driver.WithInvalidate, h.Key
+		if h.Opcode == ddp.SendInvalidate || h.Opcode == ddp.SendSolicitedInvalidate {
+			end.Flags, end.Immediate = end.Flags&driver.Solicited|driver.WithInvalidate, h.Key
+		}
 	}
-	r.received, r.immediate = 0, driver.Completion{}
-	r.msn[ddp.SendQueue]++
-	c.CompleteRecv(&done)
+	if err := c.TakeSend(piece, end); err != nil {
+		c.refuse(ddp.CannotInvalidate, err)
+	} else if ends {
+		r.immediate = driver.Completion{}
+		r.msn[ddp.SendQueue]++
+	}
 }
 
 // handleControl handles a message that is only a body.
@@ -243,18 +283,16 @@ func (c *channel) takeOriginal(raw, body []byte) {
 		c.reject(raw, ddp.UnexpectedOpcode, "it answered an atomic that was not asked")
 		return
 	}
-	if s.Err = c.Usable(&s.Buffers); s.Err != nil {
-		c.failRevoked(s.Err)
-		return
+	if c.usableFetch() != nil {
+		s.StoreOriginal(original)
+		c.Fetched(s)
 	}
-	s.StoreOriginal(original)
-	c.Fetched(s)
 }
 
 func (c *channel) takeImmediate(raw, body []byte) bool {
 	value, length := ddp.ParseImmediate(body)
-	done := driver.Completion{Op: driver.OpRecvWrite, Flags: driver.WithImmediate, Immediate: value}
-	if c.in.received > 0 || c.weft && length != ddp.OfNextSend && int64(length) != int64(c.in.written) {
+	done := driver.Completion{Flags: driver.WithImmediate, Immediate: value}
+	if c.ReceivedSoFar() > 0 || c.weft && length != ddp.OfNextSend && int64(length) != int64(c.in.written) {
 		c.reject(raw, ddp.StreamFailure, "immediate data came inside a send, or not after the write that it tells of")
 		return false
 	}
@@ -262,16 +300,11 @@ func (c *channel) takeImmediate(raw, body []byte) bool {
 		c.in.immediate = done
 		return true
 	}
-	if c.Receiving() == nil {
-		c.Count.DropNoReceive++
-		return false
-	}
 	if c.weft {
 		done.Len = int(length)
 	}
 	if c.in.header.Opcode == ddp.ImmediateSolicited {
 		done.Flags |= driver.Solicited
 	}
-	c.CompleteRecv(&done)
-	return true
+	return c.TakeWrite(nil, nil, &done)
 }

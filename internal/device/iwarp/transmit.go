@@ -79,7 +79,9 @@ func (c *channel) settle() {
 			break
 		}
 		if r.End <= s.written && !driver.Fetches(r.Op) {
-			r.Done, s.owed = true, max(s.owed, r.End)
+			if r.Done = true; r.Flags&driver.Control == 0 {
+				s.owed = max(s.owed, r.End)
+			}
 		}
 	}
 	s.settled = s.written

@@ -189,7 +189,7 @@ func (d *device) Arm() bool {
 }
 
 // Flush has nothing to do: a request goes to the adapter as it is posted.
-func (d *device) Flush(clock.Time) {}
+func (d *device) Flush() bool { return false }
 
 // Sleep need not listen: the port's goroutine does, and calls Wake.
 func (d *device) Sleep(until clock.Time, _ bool) { d.alarm.Sleep(until, nil) }

@@ -96,5 +96,5 @@ func requestFailure(status spi.Status) error {
 	case spi.RemoteError:
 		return fmt.Errorf("%w: %w", driver.StatusRemoteOperation, status)
 	}
-	return fmt.Errorf("%w: %w", driver.StatusFlushed, failure("the adapter failed a request", status))
+	return driver.FlushedBy(failure("the adapter failed a request", status))
 }

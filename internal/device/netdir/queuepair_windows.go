@@ -112,7 +112,7 @@ func (q *queuePair) Push() {}
 func (q *queuePair) PostRecv(request driver.RecvRequest) error {
 	q.device.Lock()
 	defer q.device.Unlock()
-	err := q.EnqueueRecv(&request)
+	err := q.Expect(request)
 	if err == nil && q.engine != nil {
 		q.engine.receive(&request)
 	}

@@ -19,6 +19,7 @@ import (
 	"github.com/weft-rdma/weft/internal/host/address"
 	"github.com/weft-rdma/weft/internal/link/faults"
 	"github.com/weft-rdma/weft/internal/link/stream"
+	"github.com/weft-rdma/weft/internal/worker"
 )
 
 const (
@@ -55,7 +56,6 @@ type Device struct {
 	queuePairs map[uint32]*QueuePair
 	lastNumber uint32
 	sending    ring.Queue[*QueuePair]
-	bursting   bool // a request has left since the last poll
 	starved    ring.Queue[*QueuePair]
 	recvsSeen  uint64
 }
@@ -78,6 +78,7 @@ func (d *Device) Init(addr netip.Addr, config driver.Config, dial Dialer) (err e
 		d.Poller, err = stream.New()
 	}
 	d.UseSleeper(d.Poller, config)
+	d.Worker = config.Worker
 	d.dial, d.queuePairs = dial, map[uint32]*QueuePair{}
 	d.ctx, d.cancel = context.WithCancel(context.Background())
 	return err
@@ -121,8 +122,10 @@ func (d *Device) CheckLocal(pattern netip.Addr) error {
 // QueuePair returns the queue pair with a number, or nil.
 func (d *Device) QueuePair(number uint32) *QueuePair { return d.queuePairs[number] }
 
-// Transmit gives each queue pair that has something to send one turn, and reports whether there were any.
-func (d *Device) Transmit() bool { return d.sending.Len() > 0 && d.takeTurns() }
+// Flush gives each queue pair that has something to send one turn.
+func (d *Device) Flush() bool { return d.sending.Len() > 0 && d.takeTurns() }
+
+func (d *Device) Home() (*worker.Worker, bool) { return d.Worker, false }
 
 func (d *Device) takeTurns() bool {
 	for range d.sending.Len() {
@@ -134,14 +137,13 @@ func (d *Device) takeTurns() bool {
 	return true
 }
 
-// Tend is the part of Progress that takes no input, and reports whether it found work.
-func (d *Device) Tend(now clock.Time) bool {
-	d.bursting = false
+// Tend is the part of Progress that reads no socket, and reports whether it found work.
+func (d *Device) Tend(now clock.Time) (worked bool) {
 	if d.Timers.Next() <= now {
 		d.Timers.Expire(now)
 	}
 	if d.mayResume() {
-		d.recvsSeen = d.RecvsPosted
+		d.recvsSeen, worked = d.RecvsPosted, true
 		for range d.starved.Len() {
 			q := d.starved.Pop()
 			if q.starving = false; q.Channel != nil {
@@ -152,7 +154,7 @@ func (d *Device) Tend(now clock.Time) bool {
 	if d.Overran {
 		soft.FailOverrun(&d.Core, d.queuePairs, (*QueuePair).FailAside)
 	}
-	return d.Transmit()
+	return worked
 }
 
 func (d *Device) mayResume() bool { return d.starved.Len() > 0 && d.recvsSeen != d.RecvsPosted }
@@ -163,8 +165,6 @@ func (d *Device) Deadline() clock.Time {
 	}
 	return d.Timers.Next()
 }
-
-func (d *Device) Flush(clock.Time) { d.Transmit() }
 
 func (d *Device) Wake() { d.Poller.Wake() }
 

@@ -8,17 +8,12 @@ import (
 	"github.com/weft-rdma/weft/internal/driver"
 )
 
-// batchRequests is how many requests may wait for a poll before they leave without one.
-const batchRequests = 32
-
 // A Channel carries the traffic of one queue pair. Its methods run under the lock.
 type Channel interface {
-	// Admit returns an error if the peer cannot take such a request.
+	// Admit returns an error if the peer cannot take such a request. Any takes plain sends, writes and reads.
 	Admit(op driver.Op, flags driver.Flags) error
 	// Transmit takes a turn at sending. It calls Schedule if it needs another.
 	Transmit()
-	// Inject is driver.ExpressQueuePair's, once the channel has taken all earlier requests.
-	Inject(request *driver.SendRequest) driver.Injection
 	// Resume says that a receive has been posted since Starve.
 	Resume()
 	// HangUp ends the channel, just before the requests are flushed. The cause
@@ -84,42 +79,35 @@ func (q *QueuePair) Modify(to driver.State, attributes driver.QueuePairAttribute
 	}
 	q.Step(to, &attributes)
 	q.enqueue() // the channel puts the attributes in force
-	q.Transmit()
+	q.Worker.Push()
 	return nil
 }
 
-func (q *QueuePair) PostSend(request driver.SendRequest, more bool) (err error) {
+func (q *QueuePair) PostSend(request driver.SendRequest, more bool) error {
 	q.Lock()
 	defer q.Unlock()
-	if q.Channel != nil {
-		err = q.Channel.Admit(request.Op, request.Flags)
-	}
-	if err == nil {
-		var s *soft.Send
-		if s, err = q.Enqueue(&request); s != nil {
-			q.Schedule()
-		}
-	}
-	if !more && q.queued && (!q.bursting || q.Sends.Len()-q.Cursor >= batchRequests) {
-		q.bursting = true
-		q.Transmit()
-	}
+	err := q.Post(&request)
+	q.Posted(request.Length, more && err == nil)
 	return err
 }
 
-func (q *QueuePair) Inject(request *driver.SendRequest) (outcome driver.Injection) {
-	q.Lock()
-	if q.MayInject() && q.Cursor == q.Sends.Len() && q.Faults == nil {
-		outcome = q.Channel.Inject(request)
+func (q *QueuePair) Post(request *driver.SendRequest) error {
+	if q.Channel != nil && (request.Op > driver.OpRead || request.Flags&driver.WithImmediate != 0) {
+		if err := q.Channel.Admit(request.Op, request.Flags); err != nil {
+			return err
+		}
 	}
-	q.Unlock()
-	return outcome
+	s, err := q.Enqueue(request)
+	if s != nil {
+		q.Schedule()
+	}
+	return err
 }
 
 func (q *QueuePair) Push() {
 	q.Lock()
 	defer q.Unlock()
-	q.Transmit()
+	q.Worker.Push()
 }
 
 // Schedule asks for a turn to send.
@@ -236,9 +224,11 @@ func (q *QueuePair) halt(cause error, flush func()) {
 	}
 }
 
-func (q *QueuePair) Close() error {
-	return q.CloseWith(func(cause error) {
-		q.Stop(cause)
-		delete(q.queuePairs, q.Num)
-	})
+func (q *QueuePair) Abort()       { q.Stop(soft.ErrMovedToError) }
+func (q *QueuePair) Close() error { return q.CloseWith(q.remove) }
+func (q *QueuePair) Release()     { q.ReleaseWith(q.remove) }
+
+func (q *QueuePair) remove(cause error) {
+	q.Stop(cause)
+	delete(q.queuePairs, q.Num)
 }

@@ -28,7 +28,6 @@ type device struct {
 	link         link.Link
 	host         host
 	instrumented bool
-	virtual      bool
 	postponed    int
 	close        func() error
 }
@@ -60,9 +59,7 @@ func (d *device) emit(batch []link.Datagram) {
 
 func (d *device) Progress(now clock.Time) bool {
 	now = max(now, d.now) // a poller may have read the clock before it had the lock
-	d.now, d.bursting = now, false
-	sent := d.transmit()
-	completed := d.Completed
+	d.now = now
 	arrived := d.link.Receive(now)
 	for i := range arrived {
 		d.receive(&arrived[i])
@@ -76,18 +73,18 @@ func (d *device) Progress(now clock.Time) bool {
 	if d.Overran {
 		soft.FailOverrun(&d.Core, d.queuePairs, (*queuePair).failAside)
 	}
-	// A program that has been given something may well reply, and then the
-	// acknowledgement shares the reply's system call.
-	if d.Completed == completed {
-		sent = d.transmit() || sent
-	}
-	return sent || len(arrived) > 0
+	return len(arrived) > 0
 }
 
-func (d *device) Flush(now clock.Time) {
-	d.now = now
-	d.transmit()
+func (d *device) Flush() bool {
+	if !d.hasOutput() {
+		return false
+	}
+	d.now = clock.Now()
+	return d.transmit()
 }
+
+func (d *device) Home() (*worker.Worker, bool) { return d.Worker, true }
 
 func (d *device) Deadline() clock.Time {
 	if d.hasOutput() || d.Overran {

@@ -45,7 +45,6 @@ type engine struct {
 
 	sending  ring.Queue[*queuePair] // those with requests or responses to send
 	replying ring.Queue[*queuePair] // those that owe an acknowledgement
-	bursting bool                   // an unreliable send has left since the last poll
 
 	icrc   ib.ICRC
 	jitter *rand.Rand // for timers

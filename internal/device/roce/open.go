@@ -150,8 +150,7 @@ func (d *device) start(l link.Link, h host, home share.Block, spec faults.Spec, 
 	d.instrumented = capturePath != "" || spec != faults.Spec{}
 	d.cm.epoch = clock.Now()
 	d.room = l.Traits().Room
-	d.virtual = l.Traits().Virtual
-	d.Start(d, d.virtual)
+	d.Start(d, l.Traits().Virtual)
 	return d, nil
 }
 

@@ -12,10 +12,6 @@ import (
 	"github.com/weft-rdma/weft/internal/wire/ib"
 )
 
-// batchPackets is how many packets may wait behind those in flight before they
-// leave without a poll. Half of a typical window keeps both ends busy.
-const batchPackets = 32
-
 type queuePair struct {
 	soft.QueuePair
 	*engine
@@ -154,16 +150,16 @@ func (q *queuePair) establish() {
 func (q *queuePair) PostSend(request driver.SendRequest, more bool) error {
 	q.Lock()
 	defer q.Unlock()
-	r := &q.requester
-	s, err := q.Enqueue(&request)
+	err := q.Post(&request)
+	q.Posted(request.Length, more && err == nil)
+	return err
+}
+
+func (q *queuePair) Post(request *driver.SendRequest) error {
+	s, err := q.Enqueue(request)
 	if s != nil {
-		r.number(s, q.mtu)
+		q.requester.number(s, q.mtu)
 		q.schedule()
-	}
-	inFlight := r.asked > r.unacked || q.Type != driver.RC && q.bursting
-	if !more && q.queued && (!inFlight || r.posted-r.next >= batchPackets) {
-		q.now, q.bursting = clock.Now(), true
-		q.transmit()
 	}
 	return err
 }
@@ -171,10 +167,7 @@ func (q *queuePair) PostSend(request driver.SendRequest, more bool) error {
 func (q *queuePair) Push() {
 	q.Lock()
 	defer q.Unlock()
-	if q.hasOutput() {
-		q.now = clock.Now()
-		q.transmit()
-	}
+	q.Worker.Push()
 }
 
 // schedule asks for a turn to send.
@@ -226,12 +219,19 @@ func (q *queuePair) halt(cause error) {
 	}
 }
 
-func (q *queuePair) Close() error {
-	return q.CloseWith(func(cause error) {
-		q.now = clock.Now()
-		q.stop(cause)
-		delete(q.queuePairs, q.Num)
-		q.recent = nil
-		q.transmit()
-	})
+func (q *queuePair) Abort() {
+	q.now = clock.Now()
+	q.stop(soft.ErrMovedToError)
+	q.Worker.Push()
+}
+
+func (q *queuePair) Close() error { return q.CloseWith(q.remove) }
+func (q *queuePair) Release()     { q.ReleaseWith(q.remove) }
+
+func (q *queuePair) remove(cause error) {
+	q.now = clock.Now()
+	q.stop(cause)
+	delete(q.queuePairs, q.Num)
+	q.recent = nil
+	q.Worker.Push()
 }

@@ -62,9 +62,6 @@ func invalidRequest(format string, args ...any) refusal {
 func (q *queuePair) receiveRequest(p *packet) {
 	s := &q.responder
 	switch ahead := p.PSN.Sub(s.expected); {
-	case ahead == 0 && p.Opcode == ib.SendOnly && q.Lends() && s.kind == 0 && len(p.payload) <= q.mtu && q.Lend(p.payload):
-		q.accept(p)
-		return
 	case ahead > 0:
 		q.Count.DropOutOfSequence++
 		s.dropped = p.PSN
@@ -128,6 +125,7 @@ func (q *queuePair) execute(p *packet) refusal {
 	}
 	if p.traits.Has(ib.Starts) {
 		s.offset = 0
+		q.AbandonSend() // which only UC can have left
 	}
 	var refused refusal
 	switch {
@@ -149,35 +147,25 @@ func (q *queuePair) execute(p *packet) refusal {
 }
 
 func (q *queuePair) executeSend(p *packet) refusal {
-	length := q.responder.offset + len(p.payload)
-	recv, err := q.RoomFor(length, p.traits.Has(ib.Ends))
-	if recv != nil && p.traits.Has(ib.HasInvalidate) {
-		if err = q.InvalidateForPeer(p.Key); err != nil {
-			q.FailRecv(err)
-		}
+	var end driver.Completion
+	admitted, err := q.AdmitSend(len(p.payload), p.traits.Has(ib.Ends))
+	if admitted {
+		err = q.TakeSend(p.payload, p.ending(&end))
 	}
 	switch {
 	case err != nil:
 		return refusalFor(err)
-	case recv == nil:
+	case !admitted:
 		return notReady
-	}
-	recv.Scatter(p.payload, q.responder.offset)
-	if p.traits.Has(ib.Ends) {
-		q.deliver(p, driver.OpRecv, length)
 	}
 	return refusal{}
 }
 
-// deliver completes the receive of the message that p ends.
-func (q *queuePair) deliver(p *packet, op driver.Op, length int) {
-	c := p.completion()
-	c.Op, c.Len = op, length
-	q.CompleteRecv(&c)
-}
-
-// completion returns what the last packet of a message tells its receiver.
-func (p *packet) completion() (c driver.Completion) {
+// ending fills c with what the last packet of a message tells its receiver. For another packet it returns nil.
+func (p *packet) ending(c *driver.Completion) *driver.Completion {
+	if !p.traits.Has(ib.Ends) {
+		return nil
+	}
 	if p.Solicited {
 		c.Flags = driver.Solicited
 	}
@@ -204,13 +192,8 @@ func (q *queuePair) executeWrite(p *packet) refusal {
 	if refused.err != nil {
 		return refused
 	}
-	if p.traits.Has(ib.HasImmediate) && q.Receiving() == nil {
-		q.Count.DropNoReceive++
+	if !q.TakeWrite(memory[s.offset:], p.payload, p.ending(&driver.Completion{Len: s.target.length})) {
 		return notReady
-	}
-	copy(memory[s.offset:], p.payload)
-	if p.traits.Has(ib.HasImmediate) {
-		q.deliver(p, driver.OpRecvWrite, s.target.length)
 	}
 	return refusal{}
 }

@@ -88,12 +88,8 @@ func (q *queuePair) receiveDatagram(p *packet) {
 		q.Count.DropBadLength++
 	default:
 		q.identify(p, share.BlockOfQP(p.SourceQP))
-		if q.Lends() && q.LendDatagram(p.payload, p.origin()) {
-			return
-		}
-		c, from := p.completion(), ib.GRH{Src: p.route.Src.Addr(), Dst: p.route.Dst.Addr(), TrafficClass: p.route.TrafficClass}
-		c.SourceQP = p.SourceQP
-		if err := q.ReceiveDatagram(from, p.size, p.payload, &c); err != nil {
+		from := ib.GRH{Src: p.route.Src.Addr(), Dst: p.route.Dst.Addr(), TrafficClass: p.route.TrafficClass}
+		if err := q.ReceiveDatagram(from, p.size, p.payload, p.ending(&driver.Completion{SourceQP: p.SourceQP})); err != nil {
 			q.failAside(err)
 		}
 	}

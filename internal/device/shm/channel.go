@@ -34,7 +34,6 @@ type channel struct {
 	sources      []source
 	peerRNRDelay time.Duration
 
-	received    int // bytes of the send under way
 	answered    int // bytes of the read that is being answered
 	pulled      int // bytes in this turn
 	starvedAt   clock.Time
@@ -51,16 +50,14 @@ func (c *channel) service() bool {
 	p := c.pipe
 	// The ending is read first, so that all which the peer did before it is seen.
 	ending := ending(p.peer.ending.Load())
-	if ending == 0 && !p.in[responses].ready() {
-		if c.lendNext() {
-			return true
-		}
-		if !p.in[requests].ready() && p.peer.consumed[requests].Load()+firstPosition == p.out[requests].consumed {
-			return false
-		}
+	// The peer's count is in a cache line that it writes, so it is read only if a request waits for it.
+	awaited := c.Sends.Len() > 0
+	if ending == 0 && !p.in[responses].ready() && !p.in[requests].ready() &&
+		(!awaited || p.peer.consumed[requests].Load()+firstPosition == p.out[requests].consumed) {
+		return false
 	}
-	worked := c.takeResponses()
-	if !p.closed && p.reclaim(requests) {
+	worked := p.in[responses].ready() && c.takeResponses()
+	if !p.closed && awaited && p.reclaim(requests) {
 		worked = true
 		c.confirm()
 	}

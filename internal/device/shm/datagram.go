@@ -118,7 +118,7 @@ func (d *device) deliverTo(number uint32, r *record, from ib.GRH, data []byte) {
 		d.Count.DropWrongQKey++
 	default:
 		r.flags &^= flagInvalidate
-		done := r.completion(driver.OpRecv)
+		done := r.completion()
 		done.SourceQP = uint32(r.address)
 		if err := q.ReceiveDatagram(from, ib.SendOnly.In(ib.UD).PacketSize(len(data)), data, &done); err != nil {
 			q.FailAside(err)
@@ -215,10 +215,9 @@ func (d *device) newPostbox(q *reliable.QueuePair, a *driver.QueuePairAttributes
 	return &postbox{QueuePair: q, device: d}, nil
 }
 
-func (*postbox) Admit(driver.Op, driver.Flags) error         { return nil }
-func (*postbox) Inject(*driver.SendRequest) driver.Injection { return driver.Declined }
-func (*postbox) Resume()                                     {}
-func (*postbox) HangUp(error)                                {}
+func (*postbox) Admit(driver.Op, driver.Flags) error { return nil }
+func (*postbox) Resume()                             {}
+func (*postbox) HangUp(error)                        {}
 
 func (b *postbox) Transmit() {
 	if b.Channel != b { // it was stopped while it waited for an outlet

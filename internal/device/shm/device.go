@@ -178,7 +178,7 @@ func (d *device) Progress(now clock.Time) bool {
 			worked = !d.cool(i) || worked
 		}
 	}
-	return d.Transmit() || worked
+	return worked
 }
 
 func (d *device) mayCool(idle time.Duration) bool {

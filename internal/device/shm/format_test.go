@@ -96,7 +96,7 @@ func TestTheMemoryOfVersion2KeepsItsLayout(t *testing.T) {
 	for want, numbers := range map[string]any{
 		"[4096 262144 32768]":          []int{controlsSize, ringSize, maxChunk},
 		"[1 2 3 4 5 6 7 8 9 10 11 12]": []kind{kindSkip, kindSend, kindWrite, kindRead, kindFetchAdd, kindCompareSwap, kindDatagram, kindData, kindOriginal, kindRegion, kindSource, kindPull},
-		"[1 2 4 8]":                    []int{flagImmediate, flagInvalidate, flagSolicited, flagUnhurried},
+		"[1 2 4]":                      []int{flagImmediate, flagInvalidate, flagSolicited},
 		"[2147483648 2147549184]":      []uint64{stampAt(0), stampAt(ringSize)},
 		"[1 2 3]":                      []ending{endedInOrder, endedBadly, endedByFault},
 		"[1 2 3 4 5 6 7]":              []soft.Cause{soft.BadKey, soft.OtherDomain, soft.NoRight, soft.OutOfBounds, soft.Denied, soft.Misaligned, soft.TooManyReads},

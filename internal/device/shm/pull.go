@@ -42,7 +42,7 @@ const pullSize = int(unsafe.Sizeof(pull{}))
 
 // pullFor returns the next part of the write s as a pull, whose size is 0 if it must go through the ring.
 func (c *channel) pullFor(s *soft.Send) pull {
-	if s.Len-c.sent < minPull || !c.pipe.device.direct {
+	if s.Len-c.sent < minPull || !c.pipe.device.direct || s.Flags&driver.Detachable != 0 {
 		return pull{}
 	}
 	part := s.From(c.sent)
@@ -66,7 +66,7 @@ func (c *channel) putPull(s *soft.Send, r *record, from pull) bool {
 	payload, ok := c.pipe.put(requests, r)
 	if ok {
 		*(*pull)(unsafe.Pointer(&payload[0])) = from
-		s.Started, c.sent = true, c.sent+int(from.size)
+		s.Started, s.Lent, c.sent = true, true, c.sent+int(from.size)
 		c.Count.BytesSent += uint64(from.size)
 	}
 	return ok

@@ -41,6 +41,9 @@ func (c *channel) Transmit() {
 			p.publish()
 		}
 	}
+	if p.closed {
+		return
+	}
 	p.publish()
 	p.warmUp()
 	c.Retire()
@@ -75,6 +78,9 @@ func (c *channel) advance(s *soft.Send) (int, bool) {
 	}
 	payload, ok := c.pipe.put(requests, &r)
 	if !ok {
+		if c.pipe.reclaim(requests) {
+			c.confirm()
+		}
 		return 0, false
 	}
 	s.Started = true
@@ -88,6 +94,8 @@ func (c *channel) advance(s *soft.Send) (int, bool) {
 		if c.sent += len(payload); c.sent < s.Len {
 			return len(payload), true
 		}
+		// A send to a slot is never refused, and the peer reads the ring however this end leaves.
+		s.Done = s.Op == driver.OpSend && c.HasSlots() && !c.pipe.orphaned && c.pipe.peer.ending.Load() == 0
 	}
 	c.taken(s)
 	return len(payload), true

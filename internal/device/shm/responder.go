@@ -39,11 +39,11 @@ func (c *channel) takeRequests() (worked bool) {
 func (c *channel) execute(r *record, payload []byte) (done bool, err error) {
 	whole := r.start <= r.length && r.size <= r.length-r.start && r.length <= 1<<31
 	switch {
-	case r.kind == kindSend && whole && int(r.start) == c.received:
+	case r.kind == kindSend && whole && int(r.start) == c.ReceivedSoFar():
 		return c.executeSend(r, payload)
-	case r.kind == kindWrite && whole && c.received == 0:
+	case r.kind == kindWrite && whole && c.ReceivedSoFar() == 0:
 		return c.executeWrite(r, payload)
-	case r.kind == kindPull && len(payload) == pullSize && r.length <= 1<<31 && c.received == 0:
+	case r.kind == kindPull && len(payload) == pullSize && r.length <= 1<<31 && c.ReceivedSoFar() == 0:
 		return c.executePull(r, *(*pull)(unsafe.Pointer(&payload[0])))
 	case r.kind == kindSource && r.key < maxSources:
 		c.adoptSource(r, payload)
@@ -65,37 +65,33 @@ func (c *channel) execute(r *record, payload []byte) (done bool, err error) {
 }
 
 func (c *channel) executeSend(r *record, payload []byte) (bool, error) {
-	recv, err := c.RoomFor(int(r.length), true)
-	if recv == nil {
-		if err == nil {
-			c.starve()
-		}
-		return false, err
+	admitted, err := c.AdmitSend(int(r.length-r.start), true)
+	if admitted {
+		end := r.completion()
+		err = c.TakeSend(payload, r.ending(&end))
+	} else if err == nil {
+		c.starve()
 	}
-	if r.last() && r.flags&flagInvalidate != 0 {
-		if err := c.InvalidateForPeer(r.key); err != nil {
-			c.FailRecv(err)
-			return false, err
-		}
-	}
-	recv.Scatter(payload, c.received)
-	if c.received += len(payload); r.last() {
-		c.received = 0
-		done := r.completion(driver.OpRecv)
-		c.CompleteRecv(&done)
-	}
-	return true, nil
+	return admitted && err == nil, err
 }
 
-func (r *record) completion(op driver.Op) driver.Completion {
-	c := driver.Completion{Op: op, Len: int(r.length)}
+// ending returns end for the last record of a message, and otherwise nil.
+func (r *record) ending(end *driver.Completion) *driver.Completion {
+	if r.last() {
+		return end
+	}
+	return nil
+}
+
+func (r *record) completion() driver.Completion {
+	c := driver.Completion{Len: int(r.length)}
 	if r.flags&flagSolicited != 0 {
 		c.Flags = driver.Solicited
 	}
 	switch {
 	case r.flags&flagImmediate != 0:
 		c.Flags, c.Immediate = c.Flags|driver.WithImmediate, r.immediate
-	case r.flags&flagInvalidate != 0 && op == driver.OpRecv:
+	case r.flags&flagInvalidate != 0 && r.kind == kindSend:
 		c.Flags, c.Immediate = c.Flags|driver.WithInvalidate, r.key
 	}
 	return c
@@ -106,16 +102,9 @@ func (c *channel) executeWrite(r *record, payload []byte) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	notifies := r.last() && r.flags&flagImmediate != 0
-	if notifies && c.Receiving() == nil {
-		c.Count.DropNoReceive++
+	if end := r.completion(); !c.TakeWrite(memory[r.start:], payload, r.ending(&end)) {
 		c.starve()
 		return false, nil
-	}
-	copy(memory[r.start:], payload)
-	if notifies {
-		done := r.completion(driver.OpRecvWrite)
-		c.CompleteRecv(&done)
 	}
 	return true, nil
 }
@@ -175,7 +164,7 @@ func (c *channel) starve() {
 func (c *channel) Resume() {
 	switch {
 	case c.starvedAt == 0:
-	case c.Receiving() == nil:
+	case !c.CanReceive():
 		c.Starve()
 	default:
 		c.starvedAt = 0

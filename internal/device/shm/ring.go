@@ -61,7 +61,6 @@ const (
 	flagImmediate = 1 << iota
 	flagInvalidate
 	flagSolicited
-	flagUnhurried // nothing waits for word that it was consumed
 )
 
 // A record is a header and size bytes, padded to a multiple of the header's size.

@@ -10,11 +10,11 @@ import (
 type Buffers struct {
 	Len int
 
-	first  []byte
-	more   [][]byte // the request's own copy of the list, kept for the slot's next use
-	epoch  uint64   // of the domain, when the buffers were last found registered
-	rights driver.Access
-	inline bool // first is the request's own copy of the bytes
+	first        []byte
+	more         [][]byte // the request's own copy of the list, kept for the slot's next use
+	epoch        uint64   // of the domain, when the buffers were last found registered
+	rights       driver.Access
+	unregistered bool // they need no region, being a copy or a protocol's
 }
 
 // checkBuffers returns an error unless regions of d with the given rights cover the buffers.
@@ -31,7 +31,7 @@ func (d *domain) checkBuffers(first []byte, more [][]byte, rights driver.Access)
 }
 
 func (b *Buffers) set(d *domain, first []byte, more [][]byte, rights driver.Access) {
-	b.first, b.Len, b.epoch, b.rights, b.inline = first, len(first), d.epoch, rights, false
+	b.first, b.Len, b.epoch, b.rights, b.unregistered = first, len(first), d.epoch, rights, false
 	for _, buffer := range more {
 		b.more = append(b.more, buffer)
 		b.Len += len(buffer)
@@ -61,10 +61,10 @@ func (q *QueuePair) Usable(b *Buffers) error {
 
 func (q *QueuePair) recheck(b *Buffers) error {
 	d := q.domain
-	if !b.inline && b.epoch != d.epoch && d.checkBuffers(b.first, b.more, b.rights) != nil {
+	if !b.unregistered && b.epoch != d.epoch && d.checkBuffers(b.first, b.more, b.rights) != nil {
 		return fmt.Errorf("%w: the buffer's region was closed before the request was done", driver.StatusLocalProtection)
 	}
-	if b.epoch = d.epoch; d.foreign != nil && !b.inline {
+	if b.epoch = d.epoch; d.foreign != nil && !b.unregistered {
 		if err := d.foreign(b.first, b.more); err != nil {
 			return fmt.Errorf("%w: %w", driver.StatusLocalProtection, err)
 		}

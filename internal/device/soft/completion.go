@@ -27,8 +27,6 @@ type completionQueue struct {
 	signal   worker.Signal
 	armed    arming
 	notified chan struct{}
-	now      *clock.Time // see Drive
-	lending  bool        // it is being polled, and no completion would be overtaken
 }
 
 func (c *Core) NewCompletionQueue(owner any, config driver.CompletionQueueConfig) (driver.CompletionQueue, error) {
@@ -43,7 +41,7 @@ func (c *Core) NewCompletionQueue(owner any, config driver.CompletionQueueConfig
 }
 
 func (q *completionQueue) add(c *driver.Completion) {
-	switch q.lending = false; {
+	switch {
 	case q.closed || q.overrun != nil:
 		return
 	case q.entries.Len() == q.config.Size:
@@ -73,7 +71,7 @@ func (q *completionQueue) failure() error {
 
 func (q *completionQueue) Poll(into []driver.Completion) (n int, err error) {
 	q.core.Lock()
-	worked := q.entries.Len() > 0 || q.progress()
+	worked := q.entries.Len() > 0 || q.core.Poll()
 	if q.entries.Len() > 0 {
 		n = q.entries.PopInto(into)
 	} else {
@@ -109,14 +107,14 @@ func (q *completionQueue) Arm(solicitedOnly bool) error {
 	}
 	q.disarm()
 	q.armed = wanted
-	q.core.AddSleeper()
+	q.core.AddListener()
 	return nil
 }
 
 func (q *completionQueue) disarm() {
 	if q.armed != unarmed {
 		q.armed = unarmed
-		q.core.RemoveSleeper()
+		q.core.RemoveListener()
 	}
 }
 

@@ -1,8 +1,8 @@
 // Package soft is what the software devices share: domains, keys, regions,
 // windows, queues and events. A device adds the transport.
 //
-// One lock, the Core's, guards a device and all of its objects. Methods that
-// implement package driver take it; the others expect it to be held.
+// One lock, its worker's, guards a device and all of its objects. Methods that
+// implement package driver take it, but for those of a HandledQueuePair.
 package soft
 
 import (
@@ -47,9 +47,6 @@ type Transport interface {
 type Core struct {
 	worker.Loop
 	Count *driver.Counters // which Start makes, unless the transport needs it sooner
-	// Completed counts completions, so that a transport can tell when its work
-	// has given the program something to answer.
-	Completed uint64
 	// Overran is set when a completion queue overruns. The transport clears it,
 	// and fails the queue pairs that use the queue, as FailOverrun does.
 	Overran bool
@@ -58,11 +55,13 @@ type Core struct {
 	RecvsPosted uint64
 	// Share, if set, may supply the memory of Alloc. It runs without the lock.
 	Share func(size int, access driver.Access) ([]byte, Shared)
-	// Revoking, if set, is called under the lock when a key stops standing for memory.
+	// Revoking, if set, is called under the lock when memory is no longer the device's to touch.
 	Revoking func(memory []byte)
 	// Subscribe, which a device with CanMulticast sets, is called under the lock when a group gets its first member.
 	Subscribe func(group netip.Addr) (unsubscribe func(), err error)
 
+	life        context.Context
+	endLife     context.CancelCauseFunc
 	transport   Transport
 	queuePairs  int               // that are open
 	grants      map[uint32]*grant // by the index part of their key
@@ -96,7 +95,10 @@ func (c *Core) Shut() {
 		queue.shut()
 	}
 	c.eventSignal.Raise()
+	c.endLife(ErrDeviceClosed)
 }
+
+func (c *Core) Context() context.Context { return c.life }
 
 func (c *Core) Counters() driver.Counters {
 	c.Lock()

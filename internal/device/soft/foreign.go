@@ -86,15 +86,6 @@ func (q *QueuePair) Disown() {
 	q.use(1)
 }
 
-func (q *QueuePair) StepAway() {
-	q.core.Lock()
-	defer q.core.Unlock()
-	if q.Sends.Len() == 0 {
-		q.core.AddSleeper()
-		q.core.RemoveSleeper()
-	}
-}
-
 func (q *QueuePair) PrepareDial(plan driver.DialPlan) {
 	q.core.Lock()
 	defer q.core.Unlock()

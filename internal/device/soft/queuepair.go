@@ -29,8 +29,11 @@ type QueuePair struct {
 	shared         *sharedQueue
 	groups         []netip.Addr
 	plan           *driver.DialPlan
-	taker          driver.Taker
+	handler        driver.Handler                 // or nil
+	handles        map[driver.Path]*AddressHandle // see Aim
 	current        Recv
+	received       int   // bytes of the send under way
+	slotted        bool  // sends go to the handler, and take no receive
 	receiving      bool  // current holds a receive
 	keeping        bool  // see KeepReceives
 	draining       bool  // EventDrained is due
@@ -162,21 +165,24 @@ func TakeAttributes(a, from *driver.QueuePairAttributes, state, to driver.State)
 func (q *QueuePair) Reset() {
 	q.State, q.Attributes, q.flushed = driver.StateReset, driver.QueuePairAttributes{}, nil
 	q.Sends, q.recvs.posted = ring.Queue[Send]{}, ring.Queue[Recv]{}
-	q.current, q.receiving, q.draining, q.keeping = Recv{}, false, false, false
+	q.current, q.received, q.receiving, q.draining, q.keeping = Recv{}, 0, false, false, false
 }
 
 // FailSends moves q to StateSendError and flushes its sends.
 func (q *QueuePair) FailSends(cause error) {
-	q.State, q.flushed = driver.StateSendError, FlushedBy(cause)
+	q.State, q.flushed = driver.StateSendError, driver.FlushedBy(cause)
 	q.flushSends()
 }
 
 // Fail moves q to StateError and flushes its requests.
 func (q *QueuePair) Fail(cause error) {
-	q.State, q.flushed = driver.StateError, FlushedBy(cause)
+	q.State, q.flushed = driver.StateError, driver.FlushedBy(cause)
 	q.keeping = q.keeping && q.Sends.Len() == 0 && errors.Is(cause, driver.ErrDisconnected)
 	if q.flushSends(); !q.keeping {
 		q.endReceives()
+	}
+	if q.handler != nil {
+		q.handler.Ended(cause)
 	}
 }
 
@@ -234,14 +240,24 @@ func (q *QueuePair) CheckDrained() {
 	}
 }
 
-// CloseWith takes the lock and closes q, once. The transport's stop must leave it in StateError.
+// ReleaseWith closes q, once. The transport's stop must leave it in StateError.
+func (q *QueuePair) ReleaseWith(stop func(cause error)) {
+	if q.Check() != nil {
+		return
+	}
+	q.closed = true
+	stop(q.Check())
+	for _, group := range q.groups {
+		q.core.dropMember(group, q.Num)
+	}
+	q.use(-1)
+	q.core.Forget(q.owner)
+}
+
+// CloseWith is ReleaseWith that takes the lock.
 func (q *QueuePair) CloseWith(stop func(cause error)) error {
-	return q.close("", func() {
-		stop(q.Check())
-		for _, group := range q.groups {
-			q.core.dropMember(group, q.Num)
-		}
-		q.use(-1)
-		q.core.Forget(q.owner)
-	})
+	q.core.Lock()
+	defer q.core.Unlock()
+	q.ReleaseWith(stop)
+	return nil
 }

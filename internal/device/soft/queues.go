@@ -1,6 +1,8 @@
 package soft
 
 import (
+	"context"
+
 	"github.com/weft-rdma/weft/internal/driver"
 	"github.com/weft-rdma/weft/internal/worker"
 )
@@ -11,6 +13,7 @@ import (
 // StartQueues is Start for such a device.
 func (c *Core) StartQueues(engine worker.Engine, virtual bool) {
 	c.queues = map[*completionQueue]struct{}{}
+	c.life, c.endLife = context.WithCancelCause(context.Background())
 	c.Loop.Start(engine, virtual)
 }
 

@@ -5,7 +5,6 @@ import (
 
 	"github.com/weft-rdma/weft/internal/base/ring"
 	"github.com/weft-rdma/weft/internal/driver"
-	"github.com/weft-rdma/weft/internal/wire/ib"
 )
 
 // A Recv is a posted receive.
@@ -19,17 +18,20 @@ type recvQueue struct {
 	depth  int
 }
 
-func (q *recvQueue) post(d *domain, r *driver.RecvRequest) error {
+func (q *recvQueue) post(d *domain, r *driver.RecvRequest, unregistered bool) error {
 	if q.posted.Len() >= q.depth {
 		return driver.ErrQueueFull
 	}
-	if err := d.checkBuffers(r.Buffer, r.More, driver.LocalWrite); err != nil {
-		return err
+	if !unregistered {
+		if err := d.checkBuffers(r.Buffer, r.More, driver.LocalWrite); err != nil {
+			return err
+		}
 	}
 	d.core.RecvsPosted++
 	slot := q.posted.Next()
 	slot.id = r.ID
 	slot.set(d, r.Buffer, r.More, driver.LocalWrite)
+	slot.unregistered = unregistered
 	return nil
 }
 
@@ -57,7 +59,7 @@ func (q *sharedQueue) PostRecv(r driver.RecvRequest) error {
 	if err := q.check("shared queue"); err != nil {
 		return err
 	}
-	return q.post(q.domain, &r)
+	return q.post(q.domain, &r, false)
 }
 
 func (q *sharedQueue) WarnBelow(count int) error {
@@ -84,18 +86,18 @@ func (q *sharedQueue) Close() error {
 func (q *QueuePair) PostRecv(r driver.RecvRequest) error {
 	q.core.Lock()
 	defer q.core.Unlock()
-	return q.EnqueueRecv(&r)
+	return q.Expect(r)
 }
 
-// EnqueueRecv is PostRecv with the lock held.
-func (q *QueuePair) EnqueueRecv(r *driver.RecvRequest) error {
+// Expect is PostRecv with the lock held.
+func (q *QueuePair) Expect(r driver.RecvRequest) error {
 	if err := q.Check(); err != nil {
 		return err
 	}
 	if q.State == driver.StateReset {
 		return ErrResetTakesNoReceives
 	}
-	err := q.recvs.post(q.domain, r)
+	err := q.recvs.post(q.domain, &r, q.handler != nil)
 	if q.State == driver.StateError && !q.keeping {
 		q.flushRecvs()
 	}
@@ -126,62 +128,15 @@ func (q *QueuePair) Receiving() *Recv {
 	return &q.current
 }
 
-// RoomFor is Receiving for a message of length bytes so far, or in all if whole
-// is set. If the receive cannot take them, it fails with the error returned.
-func (q *QueuePair) RoomFor(length int, whole bool) (recv *Recv, err error) {
-	switch recv = q.Receiving(); {
-	case recv == nil:
-		q.core.Count.DropNoReceive++
-		return nil, nil
-	case length > recv.Len:
-		q.core.Count.DropBadLength++
-		err = q.tooLong(length, whole)
-	default:
-		err = q.Usable(&recv.Buffers)
-	}
-	if err != nil {
-		q.FailRecv(err)
-		return nil, err
-	}
-	return recv, nil
-}
-
-func (q *QueuePair) tooLong(length int, whole bool) error {
-	var bound, header string
-	if !whole {
-		bound = "at least "
-	}
-	if q.Type == driver.UD {
-		header = fmt.Sprintf(", counting the %d bytes of its header", ib.GRHSize)
-	}
-	return fmt.Errorf("%w: a message of %s%d bytes came for a receive of %d%s", driver.StatusLocalLength, bound, length, q.current.Len, header)
-}
-
-// ReceiveDatagram stores a datagram that took size bytes on the wire, and
-// completes its receive with c. Anyone may send one, so the queue pair must fail
-// only for the error returned, which is the program's own.
-func (q *QueuePair) ReceiveDatagram(from ib.GRH, size int, payload []byte, c *driver.Completion) error {
-	c.Op, c.Len = driver.OpRecv, ib.GRHSize+len(payload)
-	recv, err := q.RoomFor(c.Len, true)
-	if recv != nil {
-		var header [ib.GRHSize]byte
-		from.Put(&header, size)
-		recv.Scatter(header[:], 0)
-		recv.Scatter(payload, ib.GRHSize)
-		q.CompleteRecv(c)
-	}
-	if err != nil && StatusOf(err) == driver.StatusLocalProtection {
-		return err
-	}
-	return nil
-}
-
 // CompleteRecv ends the receive that Receiving returned. It fills in c's ID and queue pair.
 func (q *QueuePair) CompleteRecv(c *driver.Completion) {
 	c.ID, c.QueuePair = q.current.id, q.Num
 	q.current.release()
-	q.receiving = false
-	q.recvCQ.add(c)
+	if q.receiving, q.received = false, 0; q.handler != nil {
+		q.handler.Received(*c)
+	} else {
+		q.recvCQ.add(c)
+	}
 }
 
 // FailRecv ends that receive with err, which wraps a driver.Status.

@@ -22,6 +22,7 @@ type Send struct {
 	First, End int64 // its place in the sequence of packets or bytes
 	Started    bool
 	Done       bool
+	Lent       bool  // the peer copies out of its buffers
 	Err        error // the failure to report once all before it are done
 
 	id     uint64
@@ -40,16 +41,17 @@ func (q *QueuePair) Enqueue(r *driver.SendRequest) (*Send, error) {
 	s := q.Sends.Next()
 	s.id, s.Op, s.Flags, s.access = r.ID, r.Op, r.Flags, r.Access
 	s.Address, s.Key, s.Value, s.Compare, s.Immediate = r.Address, r.Key, r.Value, r.Compare, r.Immediate
-	s.First, s.End, s.Started, s.Done = 0, 0, false, false
+	s.First, s.End, s.Started, s.Done, s.Lent = 0, 0, false, false, false
 	if r.Flags&driver.Inline != 0 {
 		s.copied = append(s.copied[:0], r.Buffer...)
 		for _, buffer := range r.More {
 			s.copied = append(s.copied, buffer...)
 		}
 		s.set(q.domain, s.copied, nil, 0)
-		s.inline = true
+		s.unregistered = true
 	} else {
 		s.set(q.domain, r.Buffer, r.More, rights)
+		s.unregistered = q.handler != nil
 	}
 	if q.Type == driver.UD {
 		s.To, s.DestQP, s.QKey = r.To.(*AddressHandle), r.DestQP, r.QKey
@@ -94,15 +96,21 @@ func (q *QueuePair) admit(r *driver.SendRequest) (rights driver.Access, err erro
 		}
 		rights = BindRights(r.Access)
 	}
+	if q.handler != nil {
+		return rights, nil
+	}
 	return rights, q.domain.checkBuffers(r.Buffer, r.More, rights)
 }
 
 // CompleteSend ends the oldest of q.Sends: well, or with err, which wraps a driver.Status.
 func (q *QueuePair) CompleteSend(err error) {
 	s := q.Sends.At(0)
-	if err != nil {
+	switch {
+	case q.handler != nil:
+		q.handler.Sent(err)
+	case err != nil:
 		q.sendCQ.add(&driver.Completion{ID: s.id, QueuePair: q.Num, Op: s.Op, Status: StatusOf(err), Err: err})
-	} else if s.Flags&driver.Unsignaled == 0 {
+	case s.Flags&driver.Unsignaled == 0:
 		q.sendCQ.add(&driver.Completion{ID: s.id, QueuePair: q.Num, Op: s.Op, Len: s.Len})
 	}
 	s.release()
@@ -113,7 +121,7 @@ func (q *QueuePair) CompleteSend(err error) {
 // FailSend ends request i of q.Sends with err. Those before it, whose fate is unknown, are flushed.
 func (q *QueuePair) FailSend(i int, err error) {
 	for range i {
-		q.CompleteSend(FlushedBy(err))
+		q.CompleteSend(driver.FlushedBy(err))
 	}
 	q.CompleteSend(err)
 }
@@ -129,9 +137,6 @@ func StatusOf(err error) driver.Status {
 	status, _ := errors.AsType[driver.Status](err)
 	return status
 }
-
-// FlushedBy returns the error of the requests that cause leaves undone.
-func FlushedBy(cause error) error { return fmt.Errorf("%w: %w", driver.StatusFlushed, cause) }
 
 // ErrNoReads is the error of a read or an atomic on a connection that allows none.
 var ErrNoReads = fmt.Errorf("%w: this connection allows no reads or atomics: see MaxReads, and the peer's MaxInboundReads", driver.ErrLimit)

@@ -104,8 +104,8 @@ func (w *window) bind(q *QueuePair, s *Send) error {
 	return nil
 }
 
-// InvalidateForPeer ends the binding that a send with invalidate names.
-func (q *QueuePair) InvalidateForPeer(key uint32) error {
+// invalidateForPeer ends the binding that a send with invalidate names.
+func (q *QueuePair) invalidateForPeer(key uint32) error {
 	if err := q.invalidate(key, true); err != nil {
 		return q.refuse(BadKey, "the peer's send asked to invalidate, but %v", err)
 	}

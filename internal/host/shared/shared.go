@@ -16,6 +16,9 @@ type Table[V comparable] struct {
 	loans map[V]*loan
 }
 
+// An Exclusive is a value that may have to be opened anew for each Borrow.
+type Exclusive interface{ IsExclusive() bool }
+
 type loan struct {
 	url   string
 	users int
@@ -34,7 +37,10 @@ func (t *Table[V]) Borrow(url string, open func(url string) (V, error)) (V, erro
 		if t.byURL == nil {
 			t.byURL, t.loans = map[string]V{}, map[V]*loan{}
 		}
-		t.byURL[url], t.loans[value] = value, &loan{url: url}
+		t.loans[value] = &loan{url: url}
+		if sole, ok := any(value).(Exclusive); !ok || !sole.IsExclusive() {
+			t.byURL[url] = value
+		}
 	}
 	t.loans[value].users++
 	return value, nil

@@ -8,8 +8,8 @@ import (
 	"net/netip"
 )
 
-// Version is the highest version of the extended protocol that this code speaks.
-const Version = 1
+// Version is the version of the extended protocol. Both ends must have the same.
+const Version = 2
 
 const (
 	// MaxData is the most connection data that libfabric's verbs provider takes.
@@ -35,14 +35,14 @@ const (
 type Marker struct {
 	Version uint8
 	Mode    Mode
-	// Goodbyes says that an orderly close is announced by a Header, since a
-	// connection manager on the way does not tell it from a failure.
-	Goodbyes bool
+	// Adapter says that an end is on one. Sends then take credits, and an orderly close
+	// is announced by a Header, since its connection manager does not tell it from a failure.
+	Adapter bool
 }
 
 const (
-	magic        = "wf"
-	withGoodbyes = 0x80
+	magic       = "wf"
+	withAdapter = 0x80
 )
 
 // MarkerSize is the length of an encoded Marker.
@@ -52,7 +52,7 @@ const MarkerSize = 4
 func ConnData(data []byte, marker Marker) []byte {
 	b := append([]byte{byte(len(data))}, data...)
 	if marker.Version != 0 {
-		b = append(append(b, magic...), marker.Version, byte(marker.Mode)|bit(marker.Goodbyes, withGoodbyes))
+		b = append(append(b, magic...), marker.Version, byte(marker.Mode)|bit(marker.Adapter, withAdapter))
 	}
 	return b
 }
@@ -65,7 +65,7 @@ func ParseConnData(b []byte) (data []byte, marker Marker) {
 	}
 	end := min(1+int(b[0]), len(b))
 	if rest := b[end:]; len(rest) >= MarkerSize && string(rest[:len(magic)]) == magic && rest[2] != 0 {
-		marker = Marker{rest[2], Mode(rest[3] &^ withGoodbyes), rest[3]&withGoodbyes != 0}
+		marker = Marker{rest[2], Mode(rest[3] &^ withAdapter), rest[3]&withAdapter != 0}
 	}
 	return b[1:end:end], marker
 }

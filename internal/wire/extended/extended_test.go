@@ -17,12 +17,12 @@ func TestConnDataIsALengthTheDataAndAMarker(t *testing.T) {
 
 func TestTheLayoutOfAMarker(t *testing.T) {
 	for text, want := range map[string]extended.Marker{
-		"00 7766 01 00": {Version: extended.Version, Mode: extended.Connected},
-		"00 7766 01 01": {Version: extended.Version, Mode: extended.Long},
-		"00 7766 01 02": {Version: extended.Version, Mode: extended.Reliable},
-		"00 7766 01 03": {Version: extended.Version, Mode: extended.Datagram},
-		"00 7766 01 80": {Version: extended.Version, Mode: extended.Connected, Goodbyes: true},
-		"00 7766 01 81": {Version: extended.Version, Mode: extended.Long, Goodbyes: true},
+		"00 7766 02 00": {Version: extended.Version, Mode: extended.Connected},
+		"00 7766 02 01": {Version: extended.Version, Mode: extended.Long},
+		"00 7766 02 02": {Version: extended.Version, Mode: extended.Reliable},
+		"00 7766 02 03": {Version: extended.Version, Mode: extended.Datagram},
+		"00 7766 02 80": {Version: extended.Version, Mode: extended.Connected, Adapter: true},
+		"00 7766 02 81": {Version: extended.Version, Mode: extended.Long, Adapter: true},
 	} {
 		if got := extended.ConnData(nil, want); !bytes.Equal(got, unhex(text)) {
 			t.Errorf("%+v is encoded as %x, want %s", want, got, text)
@@ -36,7 +36,7 @@ func TestTheLayoutOfAMarker(t *testing.T) {
 func TestConnDataSurvivesPadding(t *testing.T) {
 	for size := range extended.MaxData + 1 {
 		data := bytes.Repeat([]byte("wf\x07\x00"), size)[:size] // which must not pass for a marker
-		for _, version := range []extended.Marker{{}, {Version: extended.Version, Mode: extended.Reliable}, {Version: 255, Mode: extended.Long, Goodbyes: true}} {
+		for _, version := range []extended.Marker{{}, {Version: extended.Version, Mode: extended.Reliable}, {Version: 255, Mode: extended.Long, Adapter: true}} {
 			for _, padding := range []int{0, 1, 200} {
 				got, gotVersion := extended.ParseConnData(append(extended.ConnData(data, version), make([]byte, padding)...))
 				if !bytes.Equal(got, data) || gotVersion != version {

@@ -2,22 +2,26 @@ package extended
 
 import "errors"
 
-// Sizes of a frame, which is a Header and any number of records.
+// Sizes. Each send is a Header and then bytes of one stream of records.
 const (
 	HeaderSize = 16
-	MaxEager   = 4096          // a message in a record
-	MaxBody    = MaxEager + 48 // the records of a frame
-	NarrowSlot = 512           // what a send may have until its receiver says Wide
-	WideSlot   = HeaderSize + MaxBody
+	MaxEager   = 64 << 10 // a message in a record
+	// MaxShort is the longest message in a record where sends take credits, and the longest that is injected.
+	MaxShort = 4096
+	// MaxControl is the longest body of a record that is neither Eager nor a Chunk.
+	MaxControl = MaxShort + AtomicHeaderSize
+	// Where sends take credits they have up to NarrowSlot bytes until their receiver says Wide.
+	NarrowSlot = 512
+	WideSlot   = HeaderSize + MaxShort + 48
 )
 
-// Flow control counts sends in credits, and messages in bytes of room.
+// Flow control counts messages in bytes of room and, if an end is on an adapter, sends in credits.
 const (
 	FirstCredits = 8
 	// Overhead is the room that a message takes beyond its record's body.
 	Overhead  = 256
 	MaxCost   = MaxEager + Overhead
-	FirstRoom = FirstCredits * MaxCost
+	FirstRoom = 272 << 10
 )
 
 // A Header starts every send on an extended connection. Its counters are
@@ -27,7 +31,6 @@ type Header struct {
 	Room    uint32 // how much room it has given, beyond FirstRoom
 	Starved bool   // it is about to wait for credits or room
 	Wide    bool   // all of its slots are wide
-	More    bool   // the frame goes on in its next send that has a body
 	Goodbye bool   // its program is closing the connection
 }
 
@@ -36,20 +39,23 @@ const signature = 'w'
 
 // Put writes h to the start of b.
 func (h *Header) Put(b []byte) {
-	flags := bit(h.Starved, 1) | bit(h.Wide, 2) | bit(h.More, 4) | bit(h.Goodbye, 8)
+	flags := bit(h.Starved, 1) | bit(h.Wide, 2) | bit(h.Goodbye, 8)
 	be.PutUint64(b, uint64(h.Credits)<<32|uint64(h.Room))
 	be.PutUint64(b[8:], signature<<24|uint64(flags)<<16)
 }
+
+// ErrShortSend is a send that ends inside its header.
+var ErrShortSend = errors.New("a send is shorter than its header")
 
 // Parse fills h from a send, and returns what follows the header.
 func (h *Header) Parse(send []byte) ([]byte, error) {
 	switch {
 	case len(send) < HeaderSize:
-		return nil, errors.New("a send is shorter than its header")
+		return nil, ErrShortSend
 	case send[12] != signature:
 		return nil, errors.New("a send does not start with a header")
 	}
 	h.Credits, h.Room = be.Uint32(send), be.Uint32(send[4:])
-	h.Starved, h.Wide, h.More, h.Goodbye = send[13]&1 != 0, send[13]&2 != 0, send[13]&4 != 0, send[13]&8 != 0
+	h.Starved, h.Wide, h.Goodbye = send[13]&1 != 0, send[13]&2 != 0, send[13]&8 != 0
 	return send[HeaderSize:], nil
 }

@@ -77,7 +77,6 @@ var headers = format[extended.Header]{
 	golden: map[string]extended.Header{
 		"01020304 05060708 00000000 77 01 0000": {Credits: 0x01020304, Room: 0x05060708, Starved: true},
 		"00000000 00000000 00000000 77 02 0000": {Wide: true},
-		"00000000 00000000 00000000 77 04 0000": {More: true},
 		"00000000 00000000 00000000 77 08 0000": {Goodbye: true},
 	},
 	bad: []string{"00000000 00000000 00000000 00 00 0000"},
@@ -89,26 +88,41 @@ type wholeRecord struct {
 }
 
 var records = format[wholeRecord]{
-	encode: func(r wholeRecord) []byte { return append(r.Append(nil, len(r.body)), r.body...) },
+	encode: func(r wholeRecord) []byte { return append(r.Append(nil), r.body...) },
 	parse: func(b []byte) (r wholeRecord, ok bool) {
-		body, rest, err := r.Cut(b)
-		r.body = string(body)
-		return r, err == nil && len(r.Append(nil, 0))+len(body)+len(rest) == len(b)
+		start := r.Parse(b)
+		if start == 0 || r.Check() != nil || start+r.Length > len(b) {
+			return r, false
+		}
+		r.body = string(b[start:][:r.Length])
+		return r, true
 	},
 	golden: map[string]wholeRecord{
-		"01 00 0002 6869": {extended.Record{Kind: extended.Eager}, "hi"},
-		"02 0d 0001 0102030405060708 090a0b0c 0d0e0f10 78": {extended.Record{
-			Kind: extended.Offer, Space: extended.Tagged, Tag: 0x0102030405060708, HasData: true, Data: 0x090a0b0c, HasTicket: true, Ticket: 0x0d0e0f10,
+		"10 000002 6869": {extended.Record{Kind: extended.Eager, Length: 2}, "hi"},
+		"2d 000001 0102030405060708 090a0b0c 0d0e0f10 78": {extended.Record{
+			Kind: extended.Rendezvous, Length: 1, Space: extended.Tagged, Tag: 0x0102030405060708, HasData: true, Data: 0x090a0b0c, HasTicket: true, Ticket: 0x0d0e0f10,
 		}, "x"},
-		"01 02 0000 0000000000000001":  {Record: extended.Record{Kind: extended.Eager, Space: extended.Collective, Tag: 1}},
-		"01 03 0000 0000000000000001":  {Record: extended.Record{Kind: extended.Eager, Space: extended.Multicast, Tag: 1}},
-		"03 04 0004 00000000 00000009": {extended.Record{Kind: extended.Notice, HasData: true}, "\x00\x00\x00\x09"},
-		"04 08 0000 00000007":          {Record: extended.Record{Kind: extended.Done, HasTicket: true, Ticket: 7}},
-		"05 00 0000":                   {Record: extended.Record{Kind: extended.Atomic}},
-		"06 04 0000 00000003":          {Record: extended.Record{Kind: extended.Result, HasData: true, Data: extended.NoRight}},
-		"07 00 0000":                   {Record: extended.Record{Kind: extended.Greeting}},
+		"12 000000 0000000000000001":     {Record: extended.Record{Kind: extended.Eager, Space: extended.Collective, Tag: 1}},
+		"13 000000 0000000000000001":     {Record: extended.Record{Kind: extended.Eager, Space: extended.Multicast, Tag: 1}},
+		"34 000004 00000000 00000009":    {extended.Record{Kind: extended.Notice, Length: 4, HasData: true}, "\x00\x00\x00\x09"},
+		"48 000000 00000007":             {Record: extended.Record{Kind: extended.Done, HasTicket: true, Ticket: 7}},
+		"50 000000":                      {Record: extended.Record{Kind: extended.Atomic}},
+		"64 000000 00000003":             {Record: extended.Record{Kind: extended.Result, HasData: true, Data: extended.NoRight}},
+		"70 000000":                      {Record: extended.Record{Kind: extended.Greeting}},
+		"8c 000000 00010000 00000007":    {Record: extended.Record{Kind: extended.Pull, HasData: true, Data: 1 << 16, HasTicket: true, Ticket: 7}},
+		"9c 000001 00000002 00000007 78": {extended.Record{Kind: extended.Chunk, Length: 1, HasData: true, Data: 2, HasTicket: true, Ticket: 7}, "x"},
+		"a8 000000 00000007":             {Record: extended.Record{Kind: extended.Cancel, HasTicket: true, Ticket: 7}},
 	},
-	bad: []string{"00 00 0000", "08 00 0000", "01 10 0000"},
+	bad: []string{"00 000000", "b0 000000", "10 010001" + strings.Repeat("00", 1<<16+1), "70 001015" + strings.Repeat("00", 0x1015)},
+}
+
+var announcements = format[extended.Announcement]{
+	encode: func(a extended.Announcement) []byte { return a.Append(nil) },
+	parse: func(b []byte) (extended.Announcement, bool) {
+		a, regions, ok := extended.ParseAnnouncement(b)
+		return a, ok && len(regions) == len(b)-extended.AnnouncementSize
+	},
+	golden: map[string]extended.Announcement{"01020304 00 000000": {Length: 0x01020304}, "80000000 01 000000": {Length: 1 << 31, Delivered: true}},
 }
 
 var atomicHeaders = format[extended.AtomicHeader]{
@@ -141,41 +155,19 @@ var hellos = format[extended.Hello]{
 func TestTheLayoutOfAHeader(t *testing.T)        { headers.check(t) }
 func TestTheLayoutOfARecord(t *testing.T)        { records.check(t) }
 func TestTheLayoutOfAnAtomicHeader(t *testing.T) { atomicHeaders.check(t) }
+func TestTheLayoutOfAnAnnouncement(t *testing.T) { announcements.check(t) }
 func TestTheLayoutOfAHello(t *testing.T)         { hellos.check(t) }
 
 func FuzzHeader(f *testing.F)       { headers.fuzz(f) }
 func FuzzRecord(f *testing.F)       { records.fuzz(f) }
 func FuzzAtomicHeader(f *testing.F) { atomicHeaders.fuzz(f) }
+func FuzzAnnouncement(f *testing.F) { announcements.fuzz(f) }
 func FuzzHello(f *testing.F)        { hellos.fuzz(f) }
-
-func FuzzSimpleAgreesWithCut(f *testing.F) {
-	for text := range records.golden {
-		f.Add(unhex(text))
-		f.Add(unhex(text)[:len(unhex(text))-1])
-	}
-	f.Add(unhex("01 01 0001 0102030405060708 78 ff"))
-	f.Fuzz(func(t *testing.T, b []byte) {
-		var r extended.Record
-		body, rest, err := r.Cut(b)
-		space, tag, start, end := extended.Simple(b)
-		if simple := err == nil && r.Kind == extended.Eager && !r.HasData && !r.HasTicket; simple != (start > 0) {
-			t.Fatalf("Cut gave %+v and %v, and Simple the start %d", r, err, start)
-		}
-		if start == 0 {
-			return
-		}
-		again := make([]byte, extended.MaxRecordSize)
-		again = again[:extended.PutSimple(again, space, tag, len(body))]
-		if space != r.Space || tag != r.Tag || end != len(b)-len(rest) || end-start != len(body) || string(again) != string(b[:start]) {
-			t.Fatalf("%+v came as %v, %#x, %d to %d, and was written as %x", r, space, tag, start, end, again)
-		}
-	})
-}
 
 func TestTheLongestOfEachThingFitsItsPlace(t *testing.T) {
 	for name, spare := range map[string]int{
-		"a message": extended.MaxBody - extended.MaxRecordSize - extended.MaxEager,
-		"an atomic": extended.MaxBody - len((&extended.Record{}).Append(nil, 0)) - extended.AtomicHeaderSize - 2*extended.MaxAtomic,
+		"a record":  extended.WideSlot - extended.HeaderSize - extended.MaxRecordSize - extended.MaxControl,
+		"an atomic": extended.MaxControl - extended.AtomicHeaderSize - 2*extended.MaxAtomic,
 		"a hello":   extended.MaxData - extended.MarkerSize - len(new(extended.Hello).Bytes()),
 	} {
 		if spare < 0 {

@@ -1,22 +1,22 @@
 package extended
 
-import (
-	"errors"
-	"fmt"
-)
+import "fmt"
 
 // A Kind says what the body of a record is.
 type Kind uint8
 
 // The kinds. The first three are messages: each takes room, and meets a receive.
 const (
-	Eager    Kind = 1 + iota // the program's message
-	Offer                    // encoded remote regions that hold the program's message
-	Notice                   // the 32-bit length of the write before it
-	Done                     // nothing: a receive has the message with this Ticket
-	Atomic                   // an AtomicHeader and its inputs
-	Result                   // the old values of the oldest Atomic, unless Data has a Refusal
-	Greeting                 // long connection data; with HasData, that of a rejection
+	Eager      Kind = 1 + iota // the program's message
+	Rendezvous                 // an Announcement of a long message, which has a Ticket
+	Notice                     // the 32-bit length of the write before it
+	Done                       // nothing: the message with this Ticket has arrived
+	Atomic                     // an AtomicHeader and its inputs
+	Result                     // the old values of the oldest Atomic, unless Data has a Refusal
+	Greeting                   // long connection data; with HasData, that of a rejection
+	Pull                       // nothing: send the first Data bytes of the message with this Ticket
+	Chunk                      // bytes of that message, from the offset in Data
+	Cancel                     // nothing: its sender has taken the message with this Ticket back
 )
 
 // A Space is a set of messages that only receives of the same space meet.
@@ -30,9 +30,10 @@ const (
 	Multicast        // the Tag names a group; for the program the message is Untagged
 )
 
-// A Record is what precedes each body in a frame.
+// A Record is what precedes each body.
 type Record struct {
 	Tag       uint64
+	Length    int // of the body
 	Data      uint32
 	Ticket    uint32
 	Kind      Kind
@@ -41,20 +42,25 @@ type Record struct {
 	HasTicket bool // on a message: answer with Done
 }
 
+// The first word has the kind (4 bits), these flags (4) and the length (24).
 const (
 	spaceMask  = 3
 	withData   = 4
 	withTicket = 8
 
+	// MaxLength is the longest body.
+	MaxLength     = 1<<24 - 1
 	minRecordSize = 4
 	// MaxRecordSize is the most that precedes a body.
 	MaxRecordSize = minRecordSize + 8 + 4 + 4
+	// MaxTickets is how many messages may await their Done.
+	MaxTickets = 1 << 20
 )
 
-// Append adds r to a frame. The caller adds a body of the given length.
-func (r *Record) Append(b []byte, length int) []byte {
-	flags := uint8(r.Space) | bit(r.HasData, withData) | bit(r.HasTicket, withTicket)
-	b = be.AppendUint32(b, uint32(r.Kind)<<24|uint32(flags)<<16|uint32(length))
+// Append adds r to a stream. The caller adds the body.
+func (r *Record) Append(b []byte) []byte {
+	first := uint8(r.Kind)<<4 | uint8(r.Space) | bit(r.HasData, withData) | bit(r.HasTicket, withTicket)
+	b = be.AppendUint32(b, uint32(first)<<24|uint32(r.Length))
 	if r.Space != Untagged {
 		b = be.AppendUint64(b, r.Tag)
 	}
@@ -67,106 +73,72 @@ func (r *Record) Append(b []byte, length int) []byte {
 	return b
 }
 
-var errCutRecord = errors.New("the records of a frame do not add up to its length")
-
-// Cut fills r from the start of b, and returns its body and what follows.
-func (r *Record) Cut(b []byte) (body, rest []byte, err error) {
+// Parse fills r from the start of b, and returns where its body starts, or 0 if b ends before that.
+func (r *Record) Parse(b []byte) (start int) {
 	if len(b) < minRecordSize {
-		return nil, nil, errCutRecord
+		return 0
 	}
-	flags, length := b[1], int(be.Uint16(b[2:]))
-	*r = Record{Kind: Kind(b[0]), Space: Space(flags & spaceMask), HasData: flags&withData != 0, HasTicket: flags&withTicket != 0}
-	if r.Kind < Eager || r.Kind > Greeting || flags > spaceMask|withData|withTicket {
-		return nil, nil, fmt.Errorf("a record is of the unknown kind %d with flags %#x", r.Kind, flags)
-	}
-	b = b[minRecordSize:]
-	if len(b) < int(bit(r.Space != Untagged, 8)+bit(r.HasData, 4)+bit(r.HasTicket, 4))+length {
-		return nil, nil, errCutRecord
-	}
+	first := b[0]
+	r.Kind, r.Space, r.HasData, r.HasTicket = Kind(first>>4), Space(first&spaceMask), first&withData != 0, first&withTicket != 0
+	r.Length, r.Tag, r.Data, r.Ticket, start = int(be.Uint32(b)&MaxLength), 0, 0, 0, minRecordSize
 	if r.Space != Untagged {
-		r.Tag, b = be.Uint64(b), b[8:]
+		if start += 8; len(b) < start {
+			return 0
+		}
+		r.Tag = be.Uint64(b[start-8:])
 	}
 	if r.HasData {
-		r.Data, b = be.Uint32(b), b[4:]
+		if start += 4; len(b) < start {
+			return 0
+		}
+		r.Data = be.Uint32(b[start-4:])
 	}
 	if r.HasTicket {
-		r.Ticket, b = be.Uint32(b), b[4:]
+		if start += 4; len(b) < start {
+			return 0
+		}
+		r.Ticket = be.Uint32(b[start-4:])
 	}
-	return b[:length], b[length:], nil
+	return start
 }
 
-// Simple is a quicker Cut for an Eager record with no Data or Ticket. Its body
-// is b[start:end]. For anything else start is 0.
-func Simple(b []byte) (space Space, tag uint64, start, end int) {
-	if len(b) < minRecordSize {
-		return 0, 0, 0, 0
+// Check returns an error unless r is of a known kind, and no longer than that may be.
+func (r *Record) Check() error {
+	limit := MaxControl
+	switch r.Kind {
+	case Eager:
+		limit = MaxEager
+	case Chunk:
+		limit = MaxLength
 	}
-	word := be.Uint32(b)
-	if space, start = Space(word>>16), minRecordSize; space != Untagged && len(b) >= start+8 {
-		tag, start = be.Uint64(b[start:]), start+8
-	} else if space != Untagged {
-		return 0, 0, 0, 0
+	switch {
+	case r.Kind < Eager || r.Kind > Cancel:
+		return fmt.Errorf("a record is of the unknown kind %d", r.Kind)
+	case r.Length > limit:
+		return fmt.Errorf("a record of kind %d has %d bytes, and the limit is %d", r.Kind, r.Length, limit)
 	}
-	if end = start + int(uint16(word)); word>>18 != uint32(Eager)<<6 || end > len(b) {
-		return 0, 0, 0, 0
-	}
-	return space, tag, start, end
+	return nil
 }
 
-// PutSimple is a quicker Append for such a record. It writes to the start of b, and returns how much.
-func PutSimple(b []byte, space Space, tag uint64, length int) int {
-	if be.PutUint32(b, uint32(Eager)<<24|uint32(space)<<16|uint32(length)); space == Untagged {
-		return minRecordSize
+// An Announcement starts the body of a Rendezvous. Encoded remote regions may follow, in
+// which the receiver can read the message. Without them it asks for it by a Pull.
+type Announcement struct {
+	Length    uint32
+	Delivered bool // Done must wait until the message is in a receive
+}
+
+// AnnouncementSize is the length of an encoded Announcement.
+const AnnouncementSize = 8
+
+// Append adds a to a stream.
+func (a Announcement) Append(b []byte) []byte {
+	return append(be.AppendUint32(b, a.Length), bit(a.Delivered, 1), 0, 0, 0)
+}
+
+// ParseAnnouncement reads the body of a Rendezvous, and returns the encoded regions.
+func ParseAnnouncement(body []byte) (a Announcement, regions []byte, ok bool) {
+	if len(body) < AnnouncementSize {
+		return a, nil, false
 	}
-	be.PutUint64(b[minRecordSize:], tag)
-	return minRecordSize + 8
+	return Announcement{be.Uint32(body), body[4]&1 != 0}, body[AnnouncementSize:], true
 }
-
-// An AtomicHeader starts the body of an Atomic.
-type AtomicHeader struct {
-	Addr     uint64
-	Key      uint32
-	Size     uint16 // bytes at Addr
-	Op, Type uint8
-	Fetches  bool // the Result is to have the old values
-}
-
-const (
-	// AtomicHeaderSize is the length of an encoded AtomicHeader.
-	AtomicHeaderSize = 20
-	// MaxAtomic is the largest Size.
-	MaxAtomic = MaxEager / 2
-	// MaxAtomics is how many Atomics may await their Results.
-	MaxAtomics = 64
-	// MaxTickets is how many messages may await their Done.
-	MaxTickets = 1 << 20
-)
-
-// Append adds h to a frame.
-func (h *AtomicHeader) Append(b []byte) []byte {
-	b = be.AppendUint16(be.AppendUint32(be.AppendUint64(b, h.Addr), h.Key), h.Size)
-	return append(b, h.Op, h.Type, bit(h.Fetches, 1), 0, 0, 0)
-}
-
-// Parse fills h from the body of an Atomic, and returns its inputs.
-func (h *AtomicHeader) Parse(body []byte) ([]byte, error) {
-	if len(body) < AtomicHeaderSize {
-		return nil, errors.New("an atomic is shorter than its header")
-	}
-	*h = AtomicHeader{be.Uint64(body), be.Uint32(body[8:]), be.Uint16(body[12:]), body[14], body[15], body[16]&1 != 0}
-	if h.Size > MaxAtomic {
-		return nil, fmt.Errorf("an atomic has %d bytes, and the limit is %d", h.Size, MaxAtomic)
-	}
-	return body[AtomicHeaderSize:], nil
-}
-
-// A Refusal is why an Atomic was not carried out.
-type Refusal = uint32
-
-// The refusals.
-const (
-	BadKey Refusal = 1 + iota
-	OutOfBounds
-	NoRight
-	Misaligned
-)

@@ -3,6 +3,7 @@ package fabricsuite
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"math"
 	"slices"
@@ -17,7 +18,7 @@ var barePeers = []behaviour{
 	{"ABareListenerSeesLibfabricsFormat", []fabric.Protocol{fabric.Auto, fabric.Plain}, bareListenerSeesPlain},
 	{"ABareDialerSeesLibfabricsFormat", []fabric.Protocol{fabric.Auto, fabric.Plain}, bareDialerSeesPlain},
 	{"APeerThatBreaksTheProtocolIsNamed", extended, brokenProtocolIsNamed},
-	{"AVersionThatWasNotOfferedIsRefused", auto, unofferedVersionIsRefused},
+	{"AnotherVersionIsRefusedByItsNumber", auto, otherVersionIsRefused},
 	{"OnlyAGoodbyeEndsTheMessagesIfOneWasPromised", extended, goodbyeIsAwaited},
 	{"APeerThatAsksForAGoodbyeGetsOne", extended, goodbyeIsSaid},
 }
@@ -111,10 +112,10 @@ func bareListenerSeesPlain(f *fixture) {
 	p, e := f.newBare(), f.endpoint(f.near, fabric.Config{Data: []byte("hello")})
 	want := "\x05hello"
 	if f.protocol == fabric.Auto {
-		want += "wf\x01" // past the counted bytes, where libfabric does not look
+		want += "wf\x02" // past the counted bytes, where libfabric does not look
 	}
 	if f.protocol == fabric.Auto && f.onAdapter() {
-		want += "\x80" // goodbyes
+		want += "\x80" // an adapter
 	}
 	f.wantBytes(bytes.TrimRight(p.accept(e, []byte("\x04bare")), "\x00"), []byte(want))
 	f.must(e.Wait(f.ctx))
@@ -135,16 +136,19 @@ func frame(h wire.Header, body ...[]byte) []byte {
 	return send
 }
 
-func record(r wire.Record, body []byte) []byte { return append(r.Append(nil, len(body)), body...) }
+func record(r wire.Record, body []byte) []byte {
+	r.Length = len(body)
+	return append(r.Append(nil), body...)
+}
 
 func marked(version uint8) []byte { return wire.ConnData(nil, wire.Marker{Version: version}) }
 
-var withGoodbyes = wire.ConnData(nil, wire.Marker{Version: wire.Version, Goodbyes: true})
+var withAdapter = wire.ConnData(nil, wire.Marker{Version: wire.Version, Adapter: true})
 
 func goodbyeIsAwaited(f *fixture) {
 	for said, want := range map[bool]error{true: io.EOF, false: fabric.ErrAborted} {
 		p := f.newBare()
-		e, _ := p.dial(withGoodbyes, fabric.Config{})
+		e, _ := p.dial(withAdapter, fabric.Config{})
 		p.send(frame(wire.Header{Credits: bareReceives, Goodbye: said}, record(wire.Record{Kind: wire.Eager}, nil)))
 		_, err := e.Recv(f.ctx, nil)
 		f.must(errors.Join(err, p.qp.Close()))
@@ -155,8 +159,8 @@ func goodbyeIsAwaited(f *fixture) {
 
 func goodbyeIsSaid(f *fixture) {
 	p := f.newBare()
-	e, answer := p.dial(withGoodbyes, fabric.Config{})
-	f.wantBytes(answer[:len(withGoodbyes)], withGoodbyes)
+	e, answer := p.dial(withAdapter, fabric.Config{})
+	f.wantBytes(answer[:len(withAdapter)], withAdapter)
 	p.send(frame(wire.Header{Credits: bareReceives}))
 	f.must(e.Close())
 	var h wire.Header
@@ -166,15 +170,17 @@ func goodbyeIsSaid(f *fixture) {
 }
 
 func brokenProtocolIsNamed(f *fixture) {
-	endless, _ := fabric.Remote{Len: math.MaxUint64}.MarshalBinary()
+	endless := wire.Announcement{Length: math.MaxUint32}.Append(nil)
+	short, _ := fabric.Remote{Len: 1}.AppendBinary(wire.Announcement{Length: 2}.Append(nil))
 	only := func(r wire.Record, body []byte) [][]byte { return [][]byte{frame(wire.Header{}, record(r, body))} }
-	offer, atomic := wire.Record{Kind: wire.Offer, HasTicket: true}, wire.Record{Kind: wire.Atomic}
-	full := frame(wire.Header{}, bytes.Repeat(record(wire.Record{Kind: wire.Eager}, nil), 100))
+	offer, atomic := wire.Record{Kind: wire.Rendezvous, HasTicket: true}, wire.Record{Kind: wire.Atomic}
+	begun := frame(wire.Header{}, (&wire.Record{Kind: wire.Eager, Length: wire.MaxEager + 1}).Append(nil))
 	for cause, messages := range map[string][][]byte{
 		"shorter than its header": {{1, 0, 0}},
 		"start with a header":     {make([]byte, wire.HeaderSize)},
-		"unknown kind":            only(wire.Record{Kind: 9}, nil),
-		"do not add up":           {frame(wire.Header{}, (&wire.Record{Kind: wire.Eager}).Append(nil, 1))},
+		"unknown kind":            only(wire.Record{Kind: 15}, nil),
+		"the limit is 65536":      {begun},
+		"offer of a message":      only(offer, short),
 		"took credits back":       {frame(wire.Header{Credits: 1}), frame(wire.Header{})},
 		"was not offered":         only(wire.Record{Kind: wire.Done, HasTicket: true, Ticket: 7}, nil),
 		"was not asked for":       only(wire.Record{Kind: wire.Result}, nil),
@@ -185,14 +191,20 @@ func brokenProtocolIsNamed(f *fixture) {
 		"type of number":          only(atomic, (&wire.AtomicHeader{Type: 99}).Append(nil)),
 		"of inputs":               only(atomic, (&wire.AtomicHeader{Size: 8}).Append(nil)),
 		"no credit":               slices.Repeat([][]byte{frame(wire.Header{})}, wire.FirstCredits+1),
-		"no room":                 {full, full},
+		"no room":                 {frame(wire.Header{}, bytes.Repeat(record(wire.Record{Kind: wire.Eager}, nil), wire.FirstRoom/wire.Overhead+1))},
 		"longer than":             {frame(wire.Header{}, make([]byte, wire.NarrowSlot))},
 	} {
-		if f.onAdapter() && !f.can(verbs.CanRetryRNR) && (cause == "no credit" || cause == "longer than") {
+		marker := marked(wire.Version)
+		switch {
+		case cause == "no room" && f.onAdapter(), cause == "longer than" && !f.onAdapter():
+			continue // only an adapter has slots, and the first are too few for that
+		case f.onAdapter() && !f.can(verbs.CanRetryRNR) && (cause == "no credit" || cause == "longer than"):
 			continue // such an adapter may end the connection by itself, before fabric sees why
+		case cause == "no credit":
+			marker = withAdapter
 		}
 		p := f.newBare()
-		e, _ := p.dial(marked(wire.Version), fabric.Config{})
+		e, _ := p.dial(marker, fabric.Config{})
 		f.post(e, fabric.OpSend, 0, make([]byte, long)) // it is never read, so it ends with the connection
 		for _, message := range messages {
 			p.send(message)
@@ -206,13 +218,16 @@ func brokenProtocolIsNamed(f *fixture) {
 	}
 }
 
-func unofferedVersionIsRefused(f *fixture) {
-	e := f.endpoint(f.near, fabric.Config{})
-	f.newBare().accept(e, marked(wire.Version+1))
-	f.wantError(e.Wait(f.ctx), fabric.ErrProtocol, "version")
+func otherVersionIsRefused(f *fixture) {
+	for _, version := range []uint8{wire.Version - 1, wire.Version + 1} {
+		theirs, ours := fmt.Sprint("version ", version), fmt.Sprint("version ", wire.Version)
+		e := f.endpoint(f.near, fabric.Config{})
+		f.newBare().accept(e, marked(version))
+		f.wantError(e.Wait(f.ctx), fabric.ErrProtocol, theirs, ours)
 
-	e, answer := f.newBare().dial(marked(wire.Version+1), fabric.Config{})
-	if _, chosen := wire.ParseConnData(answer); chosen.Version != wire.Version || e.Protocol() != fabric.Extended {
-		f.Fatalf("a newer dialer was answered with version %d and %v", chosen.Version, e.Protocol())
+		_, err := f.newBare().qp.Dial(f.ctx, f.listen(f.near, fabric.Config{}).URL(), verbs.ConnConfig{Data: marked(version)})
+		if reason, _ := fabric.RejectData(err); !bytes.HasSuffix(reason, fmt.Append(nil, ours, " here, not ", version)) {
+			f.Fatalf("a dialer of %s got %v and %q", theirs, err, reason)
+		}
 	}
 }

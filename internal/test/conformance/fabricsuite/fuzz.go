@@ -2,6 +2,7 @@ package fabricsuite
 
 import (
 	"encoding/binary"
+	"slices"
 	"testing"
 	"time"
 
@@ -13,12 +14,17 @@ import (
 // FuzzFrames has a bare peer send anything to an endpoint. Whatever that does to
 // their connection, each operation ends once, within its buffer, and other peers go on.
 func FuzzFrames(f *testing.F) {
-	offer, _ := fabric.Remote{Len: long, Key: 1}.MarshalBinary()
+	announced := wire.Announcement{Length: 8}.Append(nil)
+	offer, _ := fabric.Remote{Len: 8, Key: 1}.AppendBinary(slices.Clone(announced))
+	rendezvous := wire.Record{Kind: wire.Rendezvous, HasTicket: true}
 	h := wire.Header{Credits: wire.FirstCredits}
 	for _, body := range [][]byte{
 		record(wire.Record{Kind: wire.Eager, HasTicket: true, HasData: true}, []byte("more than its receive takes")),
 		record(wire.Record{Kind: wire.Eager, Space: wire.Tagged, Tag: 1}, nil),
-		record(wire.Record{Kind: wire.Offer, HasTicket: true}, offer),
+		record(rendezvous, offer),
+		slices.Concat(record(rendezvous, announced), record(wire.Record{Kind: wire.Chunk, HasTicket: true}, []byte("more than was pulled"))),
+		slices.Concat(record(rendezvous, announced), record(wire.Record{Kind: wire.Cancel, HasTicket: true}, nil)),
+		record(wire.Record{Kind: wire.Pull, HasTicket: true, HasData: true, Data: 100}, nil),
 		record(wire.Record{Kind: wire.Notice, HasData: true}, binary.BigEndian.AppendUint32(nil, 8)),
 		record(wire.Record{Kind: wire.Done, HasTicket: true}, nil),
 		record(wire.Record{Kind: wire.Atomic}, append((&wire.AtomicHeader{Size: 1}).Append(nil), 1)),
@@ -26,7 +32,7 @@ func FuzzFrames(f *testing.F) {
 		record(wire.Record{Kind: wire.Greeting}, nil),
 	} {
 		f.Add(true, frame(h), frame(h, body), frame(h, body, body))
-		f.Add(false, frame(h), frame(wire.Header{Credits: h.Credits, More: true}, body[:2]), frame(h, body[2:]))
+		f.Add(false, frame(h), frame(h, body[:2]), frame(h, body[2:]))
 	}
 	f.Fuzz(func(t *testing.T, isRDM bool, first, second, third []byte) {
 		testnet.Simulated.Run(t, func(t *testing.T, n *testnet.Net) {

@@ -198,7 +198,7 @@ func malformedInputFailsOnlyThatPeer(f *fixture) {
 	}
 	p := f.newBare()
 	f.must(p.dialRDM(e, bareHello(1)))
-	p.send(frame(wire.Header{}, record(wire.Record{Kind: 9}, nil)))
+	p.send(frame(wire.Header{}, record(wire.Record{Kind: 15}, nil)))
 	f.wantError(f.wantEvent(events, fabric.EventDisconnected, e).Err, fabric.ErrProtocol, "unknown kind")
 	f.must(f.try(e, fabric.Operation{Op: fabric.OpRecv, Buffer: make([]byte, long)}))
 	f.done(other)

@@ -18,17 +18,17 @@ const (
 	shyTime = 100 * time.Millisecond
 )
 
-// A courtesy finds out whether the peer needs this very CPU to answer. Spinning
+// A yieldPolicy finds out whether the peer needs this very CPU to answer. Spinning
 // then only delays it, so each empty poll gives the CPU away.
-type courtesy struct {
+type yieldPolicy struct {
 	trust    atomic.Int32 // how many more vain yields it makes
 	shyUntil atomic.Int64
 }
 
-func (c *courtesy) isShared() bool { return c.trust.Load() > 0 }
+func (c *yieldPolicy) isShared() bool { return c.trust.Load() > 0 }
 
 // yield lets other threads run, and learns from how long that takes.
-func (c *courtesy) yield() {
+func (c *yieldPolicy) yield() {
 	start := clock.Now()
 	yieldCPU()
 	switch took := clock.Now().Sub(start); {
@@ -42,4 +42,4 @@ func (c *courtesy) yield() {
 	}
 }
 
-func (c *courtesy) isShy(now clock.Time) bool { return int64(now) < c.shyUntil.Load() }
+func (c *yieldPolicy) isShy(now clock.Time) bool { return int64(now) < c.shyUntil.Load() }

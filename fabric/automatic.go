@@ -7,25 +7,23 @@ import (
 	"github.com/weft-rdma/weft/internal/driver"
 	"github.com/weft-rdma/weft/internal/host/address"
 	"github.com/weft-rdma/weft/internal/host/shared"
+	"github.com/weft-rdma/weft/internal/transport"
 	"github.com/weft-rdma/weft/verbs"
 )
-
-// The domains of Listen, Dial and Bind: those with one device, and those that may have a shortcut.
-var namedDomains, automaticDomains shared.Table[*Domain]
 
 // Listen listens at url, such as "roce://192.0.2.1:7471", with default options.
 // With no host it listens on loopback, and port 0 picks a free port.
 //
-// Listen, [Dial] and [Bind] share domains by local address, so a key that one
-// peer learns may work for the other peers of that address too. To keep peers
-// apart, give each a domain of its own with [Open] or [NewDomain].
+// Each call of Listen, [Dial] and [Bind] makes a [Domain] of its own, on a device that
+// the process shares. So a region is open only to the peers of the call whose domain has
+// it. For one domain with several listeners or dials, use [Open].
 func Listen(url string) (*Listener, error) {
-	d, _, err := borrowAt(url, false)
+	d, _, err := automaticDomainAt(url, false)
 	if err != nil {
 		return nil, err
 	}
 	l, err := d.Listen(url, Config{})
-	return l, errors.Join(err, d.giveBack())
+	return l, errors.Join(err, d.release())
 }
 
 // Dial connects to the listener at url, with default options.
@@ -34,12 +32,12 @@ func Dial(ctx context.Context, url string) (*Endpoint, error) {
 	if err != nil {
 		return nil, err
 	}
-	d, err := borrow(&namedDomains, local)
+	d, err := automaticDomain(local, false)
 	if err != nil {
 		return nil, err
 	}
 	e, err := d.Dial(ctx, url, Config{})
-	return e, errors.Join(err, d.giveBack())
+	return e, errors.Join(err, d.release())
 }
 
 // Bind makes an RDM or DGRAM endpoint at url, with default options. With no host
@@ -49,12 +47,12 @@ func Bind(kind Type, url string) (*Endpoint, error) {
 	if kind == MSG {
 		return nil, invalid("a %v endpoint is made by Dial or Listen", MSG)
 	}
-	d, u, err := borrowAt(url, kind == RDM)
+	d, u, err := automaticDomainAt(url, kind == RDM)
 	if err != nil {
 		return nil, err
 	}
 	e, err := d.NewEndpoint(Config{Type: kind, Port: u.Port})
-	return e, errors.Join(err, d.giveBack())
+	return e, errors.Join(err, d.release())
 }
 
 func parseURL(url string) (address.URL, error) {
@@ -65,7 +63,7 @@ func parseURL(url string) (address.URL, error) {
 	return u, nil
 }
 
-func borrowAt(url string, wantsShortcut bool) (*Domain, address.URL, error) {
+func automaticDomainAt(url string, wantsShortcut bool) (*Domain, address.URL, error) {
 	u, err := parseURL(url)
 	if err != nil {
 		return nil, u, err
@@ -74,36 +72,38 @@ func borrowAt(url string, wantsShortcut bool) (*Domain, address.URL, error) {
 	if err != nil {
 		return nil, u, err
 	}
-	table := &namedDomains
-	if wantsShortcut && u.Scheme == "" {
-		table = &automaticDomains
-	}
-	d, err := borrow(table, device)
+	d, err := automaticDomain(device, wantsShortcut && u.Scheme == "")
 	return d, u, err
 }
 
-func borrow(table *shared.Table[*Domain], url string) (*Domain, error) {
-	return table.Borrow(url, func(url string) (*Domain, error) {
-		d, err := openDomain(url, verbs.Config{}, table == &automaticDomains)
-		if err == nil {
-			d.table = table
-		}
-		return d, err
-	})
+// automaticDomain returns a domain with one user, the caller.
+func automaticDomain(url string, wantsShortcut bool) (*Domain, error) {
+	d, err := newDomain(transport.Borrow(url, wantsShortcut))
+	if err == nil {
+		d.automatic, d.users = true, 1
+	}
+	return d, err
 }
 
-// retain keeps a shared domain open until giveBack, unless it is closing already.
+// retain keeps an automatic domain open until release, unless it is closing already.
 func (d *Domain) retain() error {
-	if d.table != nil && !d.table.Retain(d) {
+	d.worker.Lock()
+	defer d.worker.Unlock()
+	if d.automatic && d.users == 0 {
 		return errDomainClosed
 	}
+	d.users++
 	return nil
 }
 
-// giveBack undoes borrow or retain. The caller does not hold the domain's lock.
-func (d *Domain) giveBack() error {
-	if d.table == nil || !d.table.Return(d) {
-		return nil
+// release undoes retain. The caller does not hold the lock.
+func (d *Domain) release() error {
+	d.worker.Lock()
+	d.users--
+	last := d.automatic && d.users == 0
+	d.worker.Unlock()
+	if last {
+		return d.close()
 	}
-	return d.close()
+	return nil
 }

@@ -1,0 +1,151 @@
+package worker
+
+import (
+	"slices"
+	"time"
+
+	"github.com/weft-rdma/weft/internal/base/clock"
+)
+
+const (
+	// spinTime is how long a wait, or the background, polls before it sleeps.
+	spinTime = 50 * time.Microsecond
+	// tick is how often the background looks in on a poller. It bounds how long
+	// anything is held back.
+	tick = 800 * time.Microsecond
+	// A poller puts the look off by a tick when it is lastNotice away, if it has taken
+	// eagerTurns meanwhile. Engines turn to quiet peers in only some of their turns.
+	lastNotice = 150 * time.Microsecond
+	eagerTurns = 64
+)
+
+// A Postponer can move the end of a Sleep that is under way. It costs a poller far
+// less to do so than to be interrupted, above all on a CPU that both threads share.
+type Postponer interface {
+	Postpone(until clock.Time)
+}
+
+// A Loop is an Engine's place on a Worker, and its background goroutine.
+type Loop struct {
+	*Worker             // set before Start to share another's
+	Postponer Postponer // of the engine's Sleep, or nil; set before Start
+
+	engine Engine
+	done   chan struct{}
+
+	idleTurns  int
+	watching   bool       // the background sleeps for a tick, and leaves the work to a poller
+	postponeAt clock.Time // while it does
+	turns      int        // since postponeAt was set
+	restsUntil clock.Time // the end of any other sleep, or 0
+	stopped    bool
+}
+
+// Start starts the background goroutine. In virtual time nothing spins.
+func (l *Loop) Start(engine Engine, virtual bool) {
+	if l.Worker == nil {
+		l.Worker = &Worker{virtual: virtual}
+	}
+	l.engine, l.done = engine, make(chan struct{})
+	l.Lock()
+	l.loops = append(slices.Clip(l.loops), l)
+	l.release()
+	go l.run()
+}
+
+// Stop ends the background goroutine and waits for it. The caller does not hold the lock.
+func (l *Loop) Stop() {
+	l.Lock()
+	if !l.stopped {
+		l.stopped = true
+		l.engine.Wake()
+	}
+	l.Unlock()
+	<-l.done
+}
+
+// deadline is the engine's. The first loop also answers for the protocols.
+func (l *Loop) deadline() clock.Time {
+	switch {
+	case l != l.loops[0]:
+		return l.engine.Deadline()
+	case len(l.held) > 0:
+		return 0
+	}
+	return min(l.engine.Deadline(), l.Timers.Next())
+}
+
+func (l *Loop) wake() {
+	l.watching, l.restsUntil = false, 0
+	if !l.stopped {
+		l.engine.Wake()
+	}
+}
+
+func (l *Loop) postpone(now clock.Time) {
+	if now >= l.postponeAt && l.turns >= eagerTurns && l.watching && l.Postponer != nil && !l.stopped {
+		l.Postponer.Postpone(l.nextLook(now))
+	}
+}
+
+func (l *Loop) nextLook(now clock.Time) clock.Time {
+	l.postponeAt, l.turns = now.Add(tick-lastNotice), 0
+	return now.Add(tick)
+}
+
+func (l *Loop) run() {
+	defer close(l.done)
+	var lastWork clock.Time
+	own, looked := []*Loop{l}, false
+	l.Lock()
+	for spins := 1; !l.stopped; spins++ {
+		now := clock.Now()
+		polled, waking := l.isPolled(now), l.waking
+		worked := l.turn(now, own)
+		if worked {
+			if lastWork = now; looked && !polled {
+				l.noteAbsence(now)
+			}
+		}
+		woke := l.waking > waking
+		if looked = false; woke || !polled && (worked || l.maySpin(now, lastWork)) {
+			due := woke || worked && l.listeners > 0 || spins%spinsPerYield == 0
+			l.Unlock()
+			if l.giveWay(due); !worked && l.yields.isShared() {
+				l.yields.yield()
+			}
+			l.mu.Lock()
+			continue
+		}
+		looked = l.rest(now, polled)
+	}
+	l.release()
+}
+
+func (w *Worker) maySpin(now, lastWork clock.Time) bool {
+	return !w.virtual && w.waking == 0 && now.Sub(lastWork) < spinTime && !w.isBusyElsewhere(now)
+}
+
+// rest sleeps with the lock released, and reports whether that was for a whole tick beside a poller.
+func (l *Loop) rest(now clock.Time, polled bool) bool {
+	// Input that wakes a listening thread costs its sender more than the send
+	// itself, so the background does not listen beside a poller unless it must.
+	listen := !polled || l.listeners > 0 || l.virtual
+	if listen && !l.engine.Arm() {
+		return false
+	}
+	l.flush()
+	l.settle()
+	until := l.deadline()
+	if polled && !l.virtual {
+		until, l.watching = l.nextLook(now), true
+	} else {
+		l.restsUntil = until
+	}
+	l.Unlock()
+	l.engine.Sleep(until, listen)
+	l.Lock()
+	looked := l.watching && !listen
+	l.watching, l.restsUntil = false, 0
+	return looked
+}

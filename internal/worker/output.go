@@ -1,0 +1,94 @@
+package worker
+
+// The rule for sending: the first post since a turn leaves at once. Later ones, on
+// any queue pair, leave when a batch is full or at the next turn.
+const (
+	batchPosts = 32 // half of a typical window, which keeps both ends busy
+	batchBytes = 256 << 10
+)
+
+// A Task is work of a protocol that calls a device, and so cannot be done while
+// the device is calling the protocol.
+type Task struct {
+	Run func()
+
+	deferred, held bool
+}
+
+// IsHeld reports whether t will run before the next flush.
+func (t *Task) IsHeld() bool { return t.held }
+
+type output struct {
+	deferred, held []*Task
+	posts, bytes   int  // since the last flush
+	bursting       bool // there has been a post since the last turn
+	due            bool // a flush is, before the lock is released
+}
+
+// Defer runs t at the end of the turn or, outside one, before the lock is released.
+func (w *Worker) Defer(t *Task) {
+	if !t.deferred {
+		t.deferred, w.deferred = true, append(w.deferred, t)
+	}
+}
+
+// Hold runs t before the next flush.
+func (w *Worker) Hold(t *Task) {
+	if !t.held {
+		t.held, w.held = true, append(w.held, t)
+	}
+}
+
+// Posted applies the rule for sending to a post of the program's. With more set, the
+// rest of its list follows. Goroutines that have just been woken count as a burst.
+func (w *Worker) Posted(bytes int, more bool) {
+	w.posts++
+	w.bytes += bytes
+	if !more {
+		w.due = w.due || !w.bursting && w.waking == 0 || w.posts >= batchPosts || w.bytes >= batchBytes
+		w.bursting = true
+	}
+}
+
+// Push sends all that is held back, before the lock is released.
+func (w *Worker) Push() { w.due = true }
+
+func (w *Worker) settle() {
+	if w.due || len(w.deferred) > 0 {
+		w.settleSlowly()
+	}
+}
+
+func (w *Worker) settleSlowly() {
+	for w.runDeferred(); w.due; {
+		w.flush()
+	}
+}
+
+func (w *Worker) runDeferred() {
+	for i := 0; i < len(w.deferred); i++ {
+		t := w.deferred[i]
+		t.deferred, w.deferred[i] = false, nil
+		t.Run()
+	}
+	w.deferred = w.deferred[:0]
+}
+
+// flush reports whether there was anything to send.
+func (w *Worker) flush() (sent bool) {
+	for i := 0; i < len(w.held); i++ {
+		t := w.held[i]
+		t.held, w.held[i] = false, nil
+		t.Run()
+	}
+	w.held, w.posts, w.bytes, w.due = w.held[:0], 0, 0, false
+	for _, l := range w.loops {
+		if !l.stopped && l.engine.Flush() {
+			sent = true
+		}
+	}
+	if len(w.deferred) > 0 { // some devices complete a send as it leaves
+		w.runDeferred()
+	}
+	return sent
+}
