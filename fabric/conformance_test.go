@@ -8,7 +8,7 @@ import (
 )
 
 func TestConformance(t *testing.T) {
-	for _, env := range testnet.Envs() {
+	for _, env := range append(testnet.Envs(), testnet.Disguised()...) {
 		t.Run(env.Name, func(t *testing.T) {
 			t.Parallel()
 			fabricsuite.Run(t, env)

@@ -24,8 +24,8 @@ type Domain struct {
 	// The worker is the device's. Its lock guards the rest, and all of the domain's objects.
 	worker     *worker.Worker
 	closed     bool
-	lost error // why the main device has closed
-	users      int // endpoints and listeners, of an automatic domain
+	lost       error // why the main device has closed
+	users      int   // endpoints and listeners, of an automatic domain
 	endpoints  map[*Endpoint]struct{}
 	listeners  map[*Listener]struct{}
 	waitables  map[waitable]struct{}

@@ -124,7 +124,8 @@ func (c *conn) isHeldUp() bool {
 
 // forceCompletion makes the device report on unsignaled requests now, by an empty write behind them.
 func (c *conn) forceCompletion() {
-	if c.unsignaled && c.requests.Len() > 0 && c.hasRoom(1) && c.device.Batches {
+	// The open frame has a claim to the last place in the queue.
+	if c.unsignaled && c.requests.Len() > 0 && c.hasRoom(1) && (c.frame == nil || c.hasRoom(2)) && c.device.Batches {
 		send := c.newRequest(driver.OpWrite)
 		send.Flags = driver.Control
 		if err := c.post(request{}, send); err != nil {

@@ -38,7 +38,8 @@ type Env struct {
 	// Faults is as in [verbs.Config], but with no seed: each device gets its own.
 	Faults string
 	// Sim describes the simulated network.
-	Sim sim.Config
+	Sim      sim.Config
+	Disguise Disguise
 	// Secondary marks a variant of another environment, on which a suite may leave out its costliest tests.
 	Secondary bool
 }
@@ -120,9 +121,10 @@ type Net struct {
 	// Wire filters and injects packets. It is nil unless the network is simulated.
 	Wire *sim.Network
 
-	t      testing.TB
-	mu     sync.Mutex
-	opened uint32
+	t       testing.TB
+	mu      sync.Mutex
+	opened  uint32
+	watches []*watch
 }
 
 // Open opens a device, which is closed when the test ends. On a simulated
@@ -195,6 +197,9 @@ func (n *Net) tryOpen(addr netip.Addr, faults string, seed uint32) (*verbs.Devic
 		config.Faults = fmt.Sprintf("%s,seed=%d", faults, seed)
 	}
 	switch {
+	case n.Env.Disguise.picks(seed):
+		device, err := attach(n.Wire, config, addr)
+		return wrap(disguisedDevice{device, n}, err)
 	case n.Wire != nil:
 		return Attach(n.Wire, config, addr)
 	case n.Env.Kind == nil:
@@ -222,11 +227,15 @@ func (n *Net) Isolate(device *verbs.Device) {
 
 // Attach opens a device on a simulated network. The caller closes it before the bubble ends.
 func Attach(network *sim.Network, config verbs.Config, addrs ...netip.Addr) (*verbs.Device, error) {
+	return wrap(attach(network, config, addrs...))
+}
+
+func attach(network *sim.Network, config verbs.Config, addrs ...netip.Addr) (driver.Device, error) {
 	l, err := network.Attach(addrs...)
 	if err != nil {
 		return nil, err
 	}
-	return wrap(roce.OpenOn(l, addrs, l.MTU(), lower(config)))
+	return roce.OpenOn(l, addrs, l.MTU(), lower(config))
 }
 
 // Addr returns the device's first address.

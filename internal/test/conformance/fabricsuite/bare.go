@@ -114,7 +114,7 @@ func bareListenerSeesPlain(f *fixture) {
 	if f.protocol == fabric.Auto {
 		want += "wf\x02" // past the counted bytes, where libfabric does not look
 	}
-	if f.protocol == fabric.Auto && f.onAdapter() {
+	if f.protocol == fabric.Auto && hasSlots(f.near) {
 		want += "\x80" // an adapter
 	}
 	f.wantBytes(bytes.TrimRight(p.accept(e, []byte("\x04bare")), "\x00"), []byte(want))
@@ -196,7 +196,7 @@ func brokenProtocolIsNamed(f *fixture) {
 	} {
 		marker := marked(wire.Version)
 		switch {
-		case cause == "no room" && f.onAdapter(), cause == "longer than" && !f.onAdapter():
+		case cause == "no room" && hasSlots(f.near), cause == "longer than" && !hasSlots(f.near):
 			continue // only an adapter has slots, and the first are too few for that
 		case f.onAdapter() && !f.can(verbs.CanRetryRNR) && (cause == "no credit" || cause == "longer than"):
 			continue // such an adapter may end the connection by itself, before fabric sees why

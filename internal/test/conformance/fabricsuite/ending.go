@@ -87,14 +87,36 @@ func abortIsNeverEOF(f *fixture) {
 		f.Skip("an adapter's connection manager does not tell an abort from a close")
 	}
 	f.pass(b, a, nil)
-	f.cancelUnderWay(func(ctx context.Context) error { return a.Send(ctx, make([]byte, long)) })
-	f.wantError(a.Send(f.ctx, nil), fabric.ErrClosed, "cancelled")
-	f.must(a.Close())
+	if f.protocol == fabric.Plain && !hasSlots(f.near) {
+		// A receive that the device has cannot be taken back.
+		region := f.alloc(f.near, 8)
+		f.post(a, fabric.OpRecv, 0, region.Bytes())
+		f.must(region.Close())
+		f.wantError(a.Send(f.ctx, nil), fabric.ErrClosed, "cancelled")
+		f.must(a.Close())
+	} else if f.protocol == fabric.Plain || f.slotted() {
+		f.cancelUnderWay(func(ctx context.Context) error { return f.sendUnheard(ctx, a, make([]byte, long)) })
+		f.wantError(a.Send(f.ctx, nil), fabric.ErrClosed, "cancelled")
+		f.must(a.Close())
+	} else {
+		f.start(a, fabric.Operation{Op: fabric.OpSendTagged, Flags: fabric.Silent | fabric.Delivered})
+		f.wantError(a.Close(), fabric.ErrUndelivered, "silent")
+	}
 	f.wantError(b.Send(f.ctx, make([]byte, long)), fabric.ErrAborted)
 	for range 3 {
 		_, err := b.Recv(f.ctx, make([]byte, long))
 		f.wantError(err, fabric.ErrAborted)
 	}
+}
+
+// sendUnheard sends a message that is not done until its receiver has asked for it.
+func (f *fixture) sendUnheard(ctx context.Context, e *fabric.Endpoint, message []byte) error {
+	op := fabric.Operation{Buffer: message, Flags: fabric.Delivered}
+	if f.protocol == fabric.Plain {
+		op.Flags = 0
+	}
+	_, err := e.Do(ctx, f.aimed(e, op))
+	return err
 }
 
 func cutIsNeverEOF(f *fixture) {

@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	// eager is the longest message that an extended connection sends unasked.
+	// eager is the longest message that every extended connection sends unasked. None does so with a long one.
 	eager = 4096
 	long  = 100_000
 

@@ -245,5 +245,6 @@ func silentSendsLeaveRoom(f *fixture) {
 				sent++
 			}
 		}
+		f.must(a.Flush(f.ctx))
 	}
 }

@@ -20,7 +20,7 @@ var losses = []behaviour{
 	{"ADeadOrAbsentPeerIsUnreachableInTime", rdm, deadOrAbsentPeerIsUnreachable},
 	{"ARestartedPeerGetsOnlyNewOperations", rdm, restartedPeerGetsNewOperations},
 	{"APeerThatKeepsRestartingLeavesOnlySoMuch", rdm, restartsLeaveOnlySoMuch},
-	{"ACancelledTransferCostsOnlyItsConnection", rdm, cancelledTransferCostsItsConnection},
+	{"ACancelledTransferCostsAtMostItsConnection", rdm, cancelledTransferCostsItsConnection},
 	{"ABadKeyFailsOnlyThatPeer", rdm, badKeyFailsOnlyThatPeer},
 	{"AMalformedHelloOrFrameFailsOnlyThatPeer", rdm, malformedInputFailsOnlyThatPeer},
 	{"AClosedDeviceEndsReceivesFromAnyone", rdm, closedDeviceEndsReceives},
@@ -157,9 +157,14 @@ func cancelledTransferCostsItsConnection(f *fixture) {
 	f.join(a, b)
 	f.pass(a, b, nil)
 	f.start(a, fabric.Operation{Op: fabric.OpSendTagged, Buffer: make([]byte, long), Peer: other.Addr()})
-	f.cancelUnderWay(func(ctx context.Context) error { return a.SendTo(ctx, make([]byte, long), b.Addr()) })
-	f.wantEvent(events, fabric.EventDisconnected, b)
+	f.cancelUnderWay(func(ctx context.Context) error { return f.sendUnheard(ctx, a, make([]byte, long)) })
+	if f.slotted() { // the peer may read it in place
+		f.wantEvent(events, fabric.EventDisconnected, b)
+	} else {
+		f.catchUp(a, b)
+	}
 	f.pass(a, b, []byte("and not what was cancelled"))
+	f.wantNoEvent(events)
 	f.must(f.try(other, fabric.Operation{Op: fabric.OpRecvTagged, Buffer: make([]byte, long)}))
 	f.done(a)
 

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/weft-rdma/weft/fabric"
+	wire "github.com/weft-rdma/weft/internal/wire/extended"
 	"github.com/weft-rdma/weft/verbs"
 )
 
@@ -247,7 +248,8 @@ func buffersAreGathered(f *fixture) {
 }
 
 func cancelTakesBackTheUnstarted(f *fixture) {
-	const count, last = 30, 29 // more than the peer has room for
+	const count = wire.FirstRoom/eager + 10 // more than the peer has room for
+	const last = count - 1
 	a, b := f.pair(fabric.Config{MaxUnexpected: 1})
 	f.post(b, fabric.OpRecv, 7, make([]byte, eager))
 	if b.Cancel(8) || !b.Cancel(7) || b.Cancel(7) {
@@ -302,7 +304,9 @@ func slotsWiden(f *fixture) {
 			packetsFor(size)
 		}
 	}
-	if wide := packetsFor(eager); f.net.Env.Virtual() && f.net.Env.Faults == "" && (narrow < 9 || wide > 3) {
+	// Only an adapter has narrow slots.
+	wide, wasCut := packetsFor(eager), narrow >= 9
+	if f.net.Env.Virtual() && f.net.Env.Faults == "" && (wide > 3 || wasCut != hasSlots(f.far) || !wasCut && narrow > 3) {
 		f.Fatalf("a message took %d packets at first, and %d in the end", narrow, wide)
 	}
 }
