@@ -25,7 +25,7 @@ const (
 // A channel carries the traffic of an RC queue pair.
 type channel struct {
 	*reliable.QueuePair
-	pipe   *pipe
+	pipe   pipe
 	ending ending // what to tell the peer, if it is to blame
 
 	sent         int // bytes of the request at the cursor
@@ -47,29 +47,20 @@ type channel struct {
 func (c *channel) Admit(driver.Op, driver.Flags) error { return nil }
 
 func (c *channel) service() bool {
-	p := c.pipe
-	// The ending is read first, so that all which the peer did before it is seen.
-	ending := ending(p.peer.ending.Load())
+	p := &c.pipe
+	worked := c.Fetching > 0 && p.in[responses].ready() && c.takeResponses()
 	// The peer's count is in a cache line that it writes, so it is read only if a request waits for it.
-	awaited := c.Sends.Len() > 0
-	if ending == 0 && !p.in[responses].ready() && !p.in[requests].ready() &&
-		(!awaited || p.peer.consumed[requests].Load()+firstPosition == p.out[requests].consumed) {
-		return false
-	}
-	worked := p.in[responses].ready() && c.takeResponses()
-	if !p.closed && awaited && p.reclaim(requests) {
+	if !p.closed && c.Sends.Len() > 0 && p.reclaim(requests) {
 		worked = true
 		c.confirm()
 	}
-	worked = !p.closed && c.starvedAt == 0 && c.takeRequests() || worked
-	switch {
-	case worked:
-		p.publish()
-	case ending != 0 && !p.closed:
-		c.peerLeft(ending)
-		return true
+	if !p.closed && c.starvedAt == 0 && p.in[requests].ready() {
+		worked = c.takeRequests() || worked
+	} else if !worked {
+		return false
 	}
-	return worked || p.closed
+	p.publish() // also without work, since it may have passed a skip
+	return worked
 }
 
 func (c *channel) peerLeft(e ending) {
@@ -118,10 +109,7 @@ func (c *channel) HangUp(cause error) {
 	if errors.Is(cause, driver.ErrClosed) {
 		c.ending = endedInOrder
 	}
-	c.pipe.publish()
-	// Unlike a store, a swap keeps the program's later stores behind it, for a peer that is copying.
-	c.pipe.own.ending.Swap(uint32(cmp.Or(c.ending, endedBadly)))
-	c.pipe.close()
+	c.pipe.close(cmp.Or(c.ending, endedBadly))
 	c.Timers.Cancel(&c.rnrTimer)
 	c.closeMappings()
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"net"
 	"net/netip"
 
@@ -20,6 +21,7 @@ type visit struct {
 	device          *device
 	socket          net.Conn
 	memory          []byte
+	doorbell        []byte // the peer's
 	request, answer letter
 	dialed          bool
 }
@@ -30,6 +32,9 @@ func (v *visit) Discard() {
 			endsOf(v.memory)[0].ending.Store(uint32(endedInOrder))
 		}
 		unmap(v.memory)
+	}
+	if v.doorbell != nil {
+		unmap(v.doorbell)
 	}
 	v.socket.Close()
 }
@@ -47,20 +52,32 @@ func (d *device) call(ctx context.Context, at place, request letter) (*visit, er
 		return nil, address.Cause(err)
 	}
 	v := &visit{device: d, socket: socket, request: request, dialed: true}
+	var file sharedFile
+	if at.space != spaceResolve {
+		v.request.Device, v.request.Memory = d.id, rand.Uint64()
+		if file, err = d.meeting.create(v.request.Memory, pipeSize); err != nil {
+			v.Discard()
+			return nil, err
+		}
+		defer file.close()
+		v.memory = file.memory
+	}
 	var local error
 	switch err = reliable.Converse(ctx, socket, func() error {
-		_ = request.send(socket) // if it fails, so does the wait for an answer
-		if at.space != spaceResolve {
-			var done func()
-			if v.memory, done, local = d.meeting.give(socket); local != nil {
-				return local
-			}
-			defer done()
+		_ = v.request.send(socket) // if it fails, so does the wait for an answer
+		if v.memory == nil {
+			return v.answer.receive(socket)
 		}
-		return v.answer.receive(socket)
+		d.meeting.give(socket, file)
+		d.meeting.give(socket, d.ownDoorbell)
+		if err := v.answer.receive(socket); err != nil || v.answer.Rejected {
+			return err
+		}
+		local = v.takeListenersDoorbell()
+		return local
 	}); {
 	case local != nil || ctx.Err() != nil:
-		err = cmp.Or(local, ctx.Err())
+		err = cmp.Or(ctx.Err(), local)
 	case errors.Is(err, errNotWeft) || errors.Is(err, errOtherVersion):
 		err = driver.Errorf(driver.ErrRejected, "%w", err)
 	case err != nil:
@@ -75,6 +92,20 @@ func (d *device) call(ctx context.Context, at place, request letter) (*visit, er
 		err = soft.NoListener(request.To)
 	}
 	return nil, err
+}
+
+func (v *visit) takeListenersDoorbell() (err error) {
+	v.doorbell, err = v.device.meeting.take(v.socket, v.answer.Device, doorbellSize)
+	if err == nil || endsOf(v.memory)[1].ending.Load() == 0 {
+		return err
+	}
+	// The listener's device has closed, and the name with it. What it sent must still arrive, and any doorbell will do.
+	file, err := v.device.meeting.create(v.answer.Device, doorbellSize)
+	if err == nil {
+		v.doorbell = file.memory
+		file.close()
+	}
+	return err
 }
 
 // vacant reports whether nobody listens at a place.
@@ -120,11 +151,10 @@ func (v *visit) terms(ours driver.ConnConfig) reliable.Terms {
 	}
 	terms.Config = reliable.Agree(ours, theirs)
 	terms.Config.RNRRetries = theirs.RNRRetries // each end's count is for the other's sends
-	terms.Start = func(q *reliable.QueuePair) (_ reliable.Channel, err error) {
+	terms.Start = func(q *reliable.QueuePair) (reliable.Channel, error) {
 		c := &channel{QueuePair: q, rnrRetries: ours.RNRRetries, peerRNRDelay: theirs.RNRDelay}
 		c.rnrTimer.Fire = c.giveUpOnReceive
-		c.pipe, err = v.device.newPipe(v.memory, v.socket, v.dialed, c)
-		return c, err
+		return c, c.pipe.open(v, c)
 	}
 	return terms
 }
@@ -185,10 +215,27 @@ func (d *device) greet(socket net.Conn, withPipe bool) (*visit, error) {
 	if errors.Is(err, errOtherVersion) {
 		_ = (&letter{Rejected: true}).send(socket) // whose magic tells the dialer what to speak, if it is still there
 	}
-	if err == nil && withPipe {
-		v.memory, err = d.meeting.take(socket)
+	if err != nil || !withPipe {
+		return v, err
+	}
+	if v.memory, err = d.meeting.take(socket, v.request.Memory, pipeSize); err != nil {
+		return nil, err
+	}
+	if v.doorbell, err = d.meeting.take(socket, v.request.Device, doorbellSize); err != nil {
+		unmap(v.memory)
 	}
 	return v, err
+}
+
+// welcome sends the answer that accepts a pipe, or discards the visit.
+func (v *visit) welcome(answer letter) error {
+	answer.Device = v.device.id
+	if err := answer.send(v.socket); err != nil {
+		v.Discard()
+		return err
+	}
+	v.device.meeting.give(v.socket, v.device.ownDoorbell)
+	return nil
 }
 
 func (v *visit) Addrs() (local, remote netip.AddrPort) { return v.request.To, v.request.From }
@@ -196,9 +243,7 @@ func (v *visit) Addrs() (local, remote netip.AddrPort) { return v.request.To, v.
 func (v *visit) Offer() driver.ConnConfig { return v.request.config() }
 
 func (v *visit) Accept(config driver.ConnConfig) (reliable.Terms, error) {
-	v.answer = letterOf(config)
-	if err := v.answer.send(v.socket); err != nil {
-		v.Discard()
+	if err := v.welcome(letterOf(config)); err != nil {
 		return reliable.Terms{}, reliable.Gone(err)
 	}
 	return v.terms(config), nil

@@ -57,7 +57,7 @@ func (d *device) claimBlock() (err error) {
 }
 
 // An inlet is a pipe by which another device sends datagrams.
-type inlet struct{ pipe *pipe }
+type inlet struct{ pipe pipe }
 
 func (d *device) admitSender(socket net.Conn) (reliable.Offer, error) {
 	v, err := d.greet(socket, true)
@@ -66,19 +66,19 @@ func (d *device) admitSender(socket net.Conn) (reliable.Offer, error) {
 	}
 	d.Lock()
 	defer d.Unlock()
-	if d.Closed || v.answer.send(socket) != nil {
+	if d.Closed {
 		v.Discard()
-		return nil, nil
+	} else if in := new(inlet); v.welcome(letter{}) == nil {
+		_ = in.pipe.open(v, in) // the sender sees it close
 	}
-	in := new(inlet)
-	in.pipe, err = d.newPipe(v.memory, socket, false, in)
-	return nil, err
+	return nil, nil
 }
 
-func (in *inlet) lose(error) { in.pipe.close() }
+func (in *inlet) lose(error)      { in.pipe.close(endedBadly) }
+func (in *inlet) peerLeft(ending) { in.pipe.close(endedInOrder) }
 
 func (in *inlet) service() (worked bool) {
-	p := in.pipe
+	p := &in.pipe
 	var r record
 	for end := p.turnEnd(requests); ; worked = true {
 		payload, ok := p.peek(requests, end, &r)
@@ -154,7 +154,8 @@ func (d *device) outletTo(block uint16) *outlet {
 		case err == nil && d.Closed:
 			v.Discard()
 		case err == nil:
-			out.pipe, err = d.newPipe(v.memory, v.socket, true, out)
+			out.pipe = new(pipe)
+			err = out.pipe.open(v, out)
 		case errors.Is(err, driver.ErrNoListener) && joins != 0: // it was killed, and is still in the roster
 			d.roster.gone[block] = joins
 		}
@@ -182,7 +183,7 @@ func (out *outlet) giveUp() {
 }
 
 func (out *outlet) service() bool {
-	if !out.pipe.reclaim(requests) {
+	if len(out.waiting) == 0 && !out.stalled || !out.pipe.reclaim(requests) {
 		return false
 	}
 	out.stalled = false
@@ -190,10 +191,12 @@ func (out *outlet) service() bool {
 	return true
 }
 
+func (out *outlet) peerLeft(ending) { out.lose(nil) }
+
 // lose drops the datagrams that wait. Later ones try for a new pipe.
 func (out *outlet) lose(error) {
 	if out.pipe != nil {
-		out.pipe.close()
+		out.pipe.close(endedInOrder)
 	}
 	out.pipe, out.stalled = nil, true
 	for box := range out.waiting {
@@ -248,7 +251,6 @@ func (b *postbox) sendToBlock(s *soft.Send, block uint16) bool {
 			kind: kindDatagram, flags: recordFlags(s), size: uint32(pathSize + s.Len), start: uint32(path.TrafficClass),
 			key: b.QKeyOf(s), immediate: s.Immediate, address: uint64(s.DestQP)<<32 | uint64(b.Num),
 		}
-		out.pipe.warmUp()
 		if payload, ok := out.pipe.put(requests, &r); ok {
 			*(*[16]byte)(payload), *(*[16]byte)(payload[16:]) = path.Local.As16(), path.Remote.As16()
 			s.Gather(payload[pathSize:], 0)

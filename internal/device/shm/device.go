@@ -1,14 +1,16 @@
 // Package shm is the device that joins one user's processes on one machine
 // through shared memory. docs/wire.md specifies what they share.
 //
-// A connection is a pipe: rings in memory that both ends map, and a socket. The
-// socket carries the handshake, wakes an end that sleeps, and closes when an end dies.
+// A connection is a pipe: rings in memory that both ends map. A device's doorbell
+// tells it which pipes have news. Two devices share a socket, which wakes one that
+// sleeps, and closes when one dies.
 package shm
 
 import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"net/netip"
 	"slices"
 	"sync"
@@ -28,12 +30,7 @@ const (
 	maxConnData = 256
 	datagramMTU = 4096
 
-	// Each poll looks at the pipes that are warm, which for manyPipes costs about as
-	// much as one bell. While there are more than fewPipes, one that has been idle for
-	// coolTime is left to its bell, and while there are more than manyPipes for crowdedCoolTime.
-	fewPipes, manyPipes       = 8, 256
-	coolTime, crowdedCoolTime = 10 * time.Millisecond, 200 * time.Microsecond
-	// scanTime is how often a poller listens for bells.
+	// scanTime is how often a poller looks at the sockets.
 	scanTime = 25 * time.Microsecond
 )
 
@@ -50,10 +47,12 @@ type device struct {
 	direct  bool // it shares regions, and maps those of its peers
 	close   func() error
 
-	pipes     map[*pipe]struct{}
-	warm      []*pipe
-	unarmed   bool // some pipe's bell is off
-	scannedAt clock.Time
+	id          uint64 // random, and that of its doorbell
+	ownDoorbell sharedFile
+	pipeTable
+	peers             map[peerKey]*peer
+	scannedAt         clock.Time
+	wakeByte, drained [1][]byte // for the sockets
 
 	block     uint16 // of its UD queue pairs' numbers, or 0
 	lastUD    uint32
@@ -65,13 +64,20 @@ func (k Kind) Open(addr netip.Addr, config driver.Config) (driver.Device, error)
 	if config.Capture != "" {
 		return nil, driver.Errorf(errors.ErrUnsupported, "shared memory has no packets to capture: use roce or iwarp")
 	}
-	d := &device{meeting: namedMeeting{}, pipes: map[*pipe]struct{}{}, datagrams: map[uint16]*outlet{}}
+	d := &device{meeting: namedMeeting{}, id: rand.Uint64(), peers: map[peerKey]*peer{}, datagrams: map[uint16]*outlet{}}
+	d.wakeByte[0], d.drained[0] = make([]byte, 1), make([]byte, 64)
 	if !k.Named {
 		d.meeting, d.direct = systemMeeting, canShareRegions && !config.Portable
 	}
+	var err error
+	if d.ownDoorbell, err = d.meeting.create(d.id, doorbellSize); err != nil {
+		return nil, fmt.Errorf("make the device's shared memory: %w", err)
+	}
 	if err := d.Init(addr, config, d.dial); err != nil {
+		d.ownDoorbell.release()
 		return nil, err
 	}
+	d.doorbell, d.slots = doorbellOf(d.ownDoorbell.memory), make([]*pipe, 1)
 	if d.direct {
 		d.Share = d.shareRegion
 	}
@@ -160,54 +166,15 @@ func (d *device) NewQueuePair(base soft.QueuePair) (_ driver.QueuePair, err erro
 
 func (d *device) Progress(now clock.Time) bool {
 	worked := d.Tend(now)
-	if fired := d.Poller.Fired(); fired || now.Sub(d.scannedAt) > scanTime {
+	scan := d.Poller.Fired() || now.Sub(d.scannedAt) > scanTime
+	if scan {
 		d.scannedAt = now
-		for _, p := range d.warm {
-			p.publish()
-		}
 		for _, socket := range d.Poller.Scan() {
-			socket.Owner.(*pipe).answerBell(now)
+			socket.Owner.(*peerSocket).drain()
 			worked = true
 		}
 	}
-	for i, p := range slices.Backward(d.warm) { // cool moves only the last
-		switch {
-		case p.serve():
-			p.busyAt, worked = now, true
-		case p.closed || len(d.warm) > fewPipes && d.mayCool(now.Sub(p.busyAt)):
-			worked = !d.cool(i) || worked
-		}
-	}
-	return worked
-}
-
-func (d *device) mayCool(idle time.Duration) bool {
-	return idle > coolTime || idle > crowdedCoolTime && len(d.warm) > manyPipes
-}
-
-// cool leaves warm pipe i to its bell, unless there turns out to be work for it.
-func (d *device) cool(i int) bool {
-	p := d.warm[i]
-	if !p.closed {
-		if p.own.bell.Store(1); p.serve() {
-			return false
-		}
-		p.publish()
-	}
-	last := len(d.warm) - 1
-	d.warm[i], d.warm[last] = d.warm[last], nil
-	p.warm, d.warm = false, d.warm[:last]
-	return true
-}
-
-func (d *device) Arm() bool {
-	for len(d.warm) > 0 {
-		if !d.cool(len(d.warm) - 1) {
-			return false
-		}
-	}
-	d.unarmed = false
-	return true
+	return d.serve(scan) || worked
 }
 
 func (d *device) Deadline() clock.Time {
@@ -222,9 +189,15 @@ func (d *device) Sleep(until clock.Time, listen bool) { d.Poller.Sleep(until, li
 func (d *device) Close() error { return d.close() }
 
 func (d *device) shutDown() error {
+	defer d.ownDoorbell.release()
 	return d.ShutDown(func() {
-		for p := range d.pipes {
-			p.close()
+		for _, p := range d.slots {
+			if p != nil {
+				p.close(endedInOrder)
+			}
+		}
+		for _, r := range d.peers {
+			r.forget()
 		}
 		if d.roster != nil {
 			d.roster.release()

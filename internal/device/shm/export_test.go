@@ -3,8 +3,11 @@ package shm
 import (
 	"context"
 	"math/rand/v2"
+	"net"
 	"net/netip"
 	"unsafe"
+
+	"github.com/weft-rdma/weft/internal/driver"
 )
 
 // A Rogue is a dialer that makes the handshake, and then writes what it likes.
@@ -15,7 +18,13 @@ type Rogue struct {
 }
 
 func DialRogue(ctx context.Context, addr netip.AddrPort) (*Rogue, error) {
-	v, err := (&device{meeting: systemMeeting}).call(ctx, place{spaceConnect, addr.Port()}, letter{From: addr, To: addr, Reads: 8, InboundReads: 8, Timeout: 1 << 40})
+	d := &device{meeting: systemMeeting, id: rand.Uint64()}
+	var err error
+	if d.ownDoorbell, err = d.meeting.create(d.id, doorbellSize); err != nil {
+		return nil, err
+	}
+	defer d.ownDoorbell.release()
+	v, err := d.call(ctx, place{spaceConnect, addr.Port()}, letter{From: addr, To: addr, Reads: 8, InboundReads: 8, Timeout: 1 << 40})
 	if err != nil {
 		return nil, err
 	}
@@ -29,7 +38,10 @@ func DialRogue(ctx context.Context, addr netip.AddrPort) (*Rogue, error) {
 func (r *Rogue) Close() { r.visit.Discard() }
 
 // Ring wakes the victim.
-func (r *Rogue) Ring() { _, _ = r.visit.socket.Write([]byte{0}) } // it may have hung up
+func (r *Rogue) Ring() {
+	doorbellOf(r.visit.doorbell).mark(int(endsOf(r.visit.memory)[1].slot.Load() % maxSlots))
+	_, _ = r.visit.socket.Write([]byte{0}) // it may have hung up
+}
 
 func (r *Rogue) put(ring int, rec record) {
 	payload, _ := r.out[ring].put(&rec)
@@ -79,4 +91,33 @@ func (r *Rogue) Scribble(random *rand.Rand, key uint32, address uint64, size uin
 		}
 		r.put(requests, rec)
 	}
+}
+
+var RemoveAbandoned = removeAbandoned
+
+// NamedDoorbell makes a doorbell as systems other than Linux do.
+func NamedDoorbell() (name string, release func(), err error) {
+	id := rand.Uint64()
+	made, err := namedMeeting{}.create(id, doorbellSize)
+	return memoryName(id), made.release, err
+}
+
+// A lateMeeting waits before it takes memory.
+type lateMeeting struct {
+	namedMeeting
+	wait <-chan struct{}
+}
+
+func (m lateMeeting) take(socket net.Conn, id uint64, size int) ([]byte, error) {
+	<-m.wait
+	return m.namedMeeting.take(socket, id, size)
+}
+
+// OpenLate opens a device that meets by name, and finishes no dial until wait is closed.
+func OpenLate(wait <-chan struct{}) (driver.Device, error) {
+	d, err := Kind{Named: true}.Open(netip.MustParseAddr("127.0.0.1"), driver.Config{})
+	if err == nil {
+		d.(*device).meeting = lateMeeting{wait: wait}
+	}
+	return d, err
 }

@@ -16,9 +16,9 @@ import (
 )
 
 func TestALetterOfVersion2KeepsItsBytes(t *testing.T) {
-	const wire = "weft shm 2\n\x00\xAD" + `{"from":"127.0.0.1:1","to":"[::1]:2","data":"aGk=","reads":1,"inbound_reads":2,"timeout":3,` +
-		`"retries":4,"rnr_retries":5,"rnr_delay":6,"rejected":true,"queue_pair":7,"qkey":8}`
-	want := letter{netip.MustParseAddrPort("127.0.0.1:1"), netip.MustParseAddrPort("[::1]:2"), []byte("hi"), 1, 2, 3, 4, 5, 6, true, 7, 8}
+	const wire = "weft shm 2\n\x00\xC4" + `{"from":"127.0.0.1:1","to":"[::1]:2","data":"aGk=","reads":1,"inbound_reads":2,"timeout":3,` +
+		`"retries":4,"rnr_retries":5,"rnr_delay":6,"rejected":true,"queue_pair":7,"qkey":8,"device":9,"memory":10}`
+	want := letter{netip.MustParseAddrPort("127.0.0.1:1"), netip.MustParseAddrPort("[::1]:2"), []byte("hi"), 1, 2, 3, 4, 5, 6, true, 7, 8, 9, 10}
 	var sent bytes.Buffer
 	if err := want.send(&sent); err != nil || sent.String() != wire {
 		t.Errorf("it is sent as %q, %v", sent.String(), err)
@@ -76,7 +76,8 @@ func TestAnOlderListenerIsExplained(t *testing.T) {
 // The memory is in the machine's byte order, so offsets and sizes stand for its bytes.
 func TestTheMemoryOfVersion2KeepsItsLayout(t *testing.T) {
 	for shared, want := range map[reflect.Type]string{
-		reflect.TypeFor[controls]():     "consumed 0+16, ending 16+4, denies 20+4, sources 24+8, bell 128+4, of 256",
+		reflect.TypeFor[controls]():     "consumed 0+16, ending 128+4, denies 132+4, sources 136+8, slot 144+4, of 256",
+		reflect.TypeFor[doorbell]():     "sleep 0+4, summary 128+1024, ready 1152+65536, of 66688",
 		reflect.TypeFor[record]():       "kind 0+1, flags 1+1, size 4+4, length 8+4, start 12+4, key 16+4, immediate 20+4, address 24+8, of 32",
 		reflect.TypeFor[gate]():         "open 0+4, of 4",
 		reflect.TypeFor[pull]():         "offset 0+8, source 8+4, size 12+4, of 16",
@@ -94,9 +95,9 @@ func TestTheMemoryOfVersion2KeepsItsLayout(t *testing.T) {
 		}
 	}
 	for want, numbers := range map[string]any{
-		"[4096 262144 32768]":          []int{controlsSize, ringSize, maxChunk},
+		"[512 262144 32768 65536]":     []int{controlsSize, ringSize, maxChunk, roomStep},
 		"[1 2 3 4 5 6 7 8 9 10 11 12]": []kind{kindSkip, kindSend, kindWrite, kindRead, kindFetchAdd, kindCompareSwap, kindDatagram, kindData, kindOriginal, kindRegion, kindSource, kindPull},
-		"[1 2 4]":                      []int{flagImmediate, flagInvalidate, flagSolicited},
+		"[1 2 4 8]":                    []int{flagImmediate, flagInvalidate, flagSolicited, flagAwaited},
 		"[2147483648 2147549184]":      []uint64{stampAt(0), stampAt(ringSize)},
 		"[1 2 3]":                      []ending{endedInOrder, endedBadly, endedByFault},
 		"[1 2 3 4 5 6 7]":              []soft.Cause{soft.BadKey, soft.OtherDomain, soft.NoRight, soft.OutOfBounds, soft.Denied, soft.Misaligned, soft.TooManyReads},

@@ -15,7 +15,7 @@ import (
 )
 
 // Each side of a handshake sends the magic, a 16-bit length and a letter in JSON.
-// A dialer that wants a pipe then gives the memory.
+// For a pipe, the dialer then gives its memory, and each side its doorbell.
 const (
 	family    = "weft shm " // which every version starts with
 	version   = "2"
@@ -44,6 +44,9 @@ type letter struct {
 	Rejected  bool   `json:"rejected,omitzero"`
 	QueuePair uint32 `json:"queue_pair,omitzero"`
 	QKey      uint32 `json:"qkey,omitzero"`
+
+	Device uint64 `json:"device,omitzero"` // the sender's id
+	Memory uint64 `json:"memory,omitzero"` // the id of the pipe's
 }
 
 func letterOf(c driver.ConnConfig) letter {

@@ -122,7 +122,7 @@ func (c *channel) lend(r *record) {
 		return
 	}
 	region, _ := c.SharedBy(r.key).(*sharedRegion)
-	if region == nil || c.lent[region] == region.deed.term || !region.offer(c.pipe, responses, kindRegion, r.key) {
+	if region == nil || c.lent[region] == region.deed.term || !region.offer(&c.pipe, responses, kindRegion, r.key) {
 		return
 	}
 	if c.lent == nil || len(c.lent) == maxMappings {

@@ -2,11 +2,10 @@ package shm
 
 import (
 	"context"
-	"crypto/rand"
 	"fmt"
-	"io"
 	"net"
 	"net/netip"
+	"sync"
 )
 
 // A place is where a listener is found.
@@ -26,16 +25,27 @@ const (
 type meeting interface {
 	listen(at place) (net.Listener, error)
 	dial(ctx context.Context, at place) (net.Conn, error)
-	// give makes the memory of a pipe and hands it to the peer. Once that has
-	// answered, or will not, done releases all but the memory.
-	give(socket net.Conn) (memory []byte, done func(), err error)
+	// create makes memory that a peer can take by a random id, until its file is closed.
+	create(id uint64, size int) (sharedFile, error)
+	// give hands a file to the peer, which is where a failure shows.
+	give(socket net.Conn, file sharedFile)
 	// take is the other side of give.
-	take(socket net.Conn) ([]byte, error)
+	take(socket net.Conn, id uint64, size int) ([]byte, error)
 	// rosterName is the same for all whose places are the same.
 	rosterName() string
 }
 
-func fileName(token [16]byte) string { return fmt.Sprintf("weft-%x", token) }
+// A sharedFile is a mapping, and what lets others map it too.
+type sharedFile struct {
+	memory []byte
+	close  func() // which leaves the mapping
+	fd     int    // on Linux, of a file that has no name
+}
+
+func (f sharedFile) release() {
+	unmap(f.memory)
+	f.close()
+}
 
 // A namedMeeting needs only loopback TCP and memory with a random name. The
 // system lets no other user open that.
@@ -64,21 +74,19 @@ func (m namedMeeting) dial(ctx context.Context, at place) (net.Conn, error) {
 	return (&net.Dialer{KeepAlive: -1}).DialContext(ctx, "tcp", m.address(at))
 }
 
-func (namedMeeting) give(socket net.Conn) ([]byte, func(), error) {
-	var token [16]byte
-	_, _ = rand.Read(token[:]) // it cannot fail
-	memory, done, err := createNamed(fileName(token))
-	if err != nil {
-		return nil, nil, err
-	}
-	_, _ = socket.Write(token[:]) // if it fails, so does the wait for an answer
-	return memory, done, nil
+const memoryPrefix = "weft-memory-"
+
+func memoryName(id uint64) string { return fmt.Sprintf("%s%016x", memoryPrefix, id) }
+
+var abandoned sync.Once
+
+func (namedMeeting) create(id uint64, size int) (sharedFile, error) {
+	abandoned.Do(removeAbandoned)
+	return createNamed(memoryName(id), size)
 }
 
-func (namedMeeting) take(socket net.Conn) ([]byte, error) {
-	var token [16]byte
-	if _, err := io.ReadFull(socket, token[:]); err != nil {
-		return nil, err
-	}
-	return openNamed(fileName(token))
+func (namedMeeting) give(net.Conn, sharedFile) {}
+
+func (namedMeeting) take(_ net.Conn, id uint64, size int) ([]byte, error) {
+	return openNamed(memoryName(id), size)
 }

@@ -70,23 +70,27 @@ func sameUser(socket net.Conn) (same bool) {
 	}) == nil && same
 }
 
-func (abstractMeeting) give(socket net.Conn) ([]byte, func(), error) {
-	fd, err := newFile("weft-pipe", pipeSize)
+func (abstractMeeting) create(_ uint64, size int) (sharedFile, error) {
+	fd, err := newFile("weft", size)
 	if err != nil {
-		return nil, nil, err
+		return sharedFile{}, err
 	}
-	defer unix.Close(fd)
-	memory, err := mapFile(fd, pipeSize)
+	memory, err := mapFile(fd, size)
 	if err != nil {
-		return nil, nil, err
+		unix.Close(fd)
 	}
-	_, _, _ = socket.(*net.UnixConn).WriteMsgUnix([]byte{0}, unix.UnixRights(fd), nil) // if it fails, so does the wait for an answer
-	return memory, func() {}, nil
+	return sharedFile{memory, func() { unix.Close(fd) }, fd}, err
+}
+
+func (abstractMeeting) give(socket net.Conn, file sharedFile) {
+	if _, _, err := socket.(*net.UnixConn).WriteMsgUnix([]byte{0}, unix.UnixRights(file.fd), nil); err != nil {
+		_ = socket.(*net.UnixConn).CloseWrite() // so that the peer does not wait, if it is still there
+	}
 }
 
 var errNoFile = errors.New("the peer passed no memory")
 
-func (abstractMeeting) take(socket net.Conn) ([]byte, error) {
+func (abstractMeeting) take(socket net.Conn, _ uint64, size int) ([]byte, error) {
 	control := make([]byte, unix.CmsgSpace(4))
 	_, n, _, _, err := socket.(*net.UnixConn).ReadMsgUnix(make([]byte, 1), control)
 	messages, _ := unix.ParseSocketControlMessage(control[:n])
@@ -100,7 +104,7 @@ func (abstractMeeting) take(socket net.Conn) ([]byte, error) {
 	if len(fds) != 1 {
 		return nil, errNoFile
 	}
-	return mapSealed(fds[0], pipeSize)
+	return mapSealed(fds[0], size)
 }
 
 // newFile makes a file in memory that can never shrink, which would make its mappings fault.

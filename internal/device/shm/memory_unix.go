@@ -6,42 +6,45 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"runtime"
 
 	"golang.org/x/sys/unix"
 )
 
-// Named memory is a file, for the moment until the peer has opened it. The
-// folder is fixed, since two processes may not agree on $TMPDIR.
-const namedFolder = "/tmp/"
-
-func createNamed(name string) (memory []byte, done func(), err error) {
-	file, err := os.OpenFile(namedFolder+name, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return nil, nil, err
+// Named memory is a file. Each user of createNamed holds a shared lock on it, and
+// the last to leave removes it. The folder is fixed, since two processes may not agree on $TMPDIR.
+func namedFolder() string {
+	if runtime.GOOS == "linux" {
+		return "/dev/shm/"
 	}
-	defer file.Close()
-	done = func() { _ = os.Remove(file.Name()) } // usually the peer has
-	if err = file.Truncate(pipeSize); err == nil {
-		memory, err = mapFile(int(file.Fd()), pipeSize)
-	}
-	if err != nil {
-		done()
-	}
-	return memory, done, err
+	return "/tmp/"
 }
 
-func openNamed(name string) ([]byte, error) {
-	file, err := os.OpenFile(namedFolder+name, os.O_RDWR|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
+// createNamed maps the memory that has a name, which starts as zeros.
+func createNamed(name string, size int) (sharedFile, error) {
+	file, err := openLocked(namedFolder() + name)
+	if err != nil {
+		return sharedFile{}, err
+	}
+	made := sharedFile{close: func() { leave(file) }}
+	if err = file.Truncate(int64(size)); err == nil {
+		made.memory, err = mapFile(int(file.Fd()), size)
+	}
+	if err != nil {
+		made.close()
+	}
+	return made, err
+}
+
+// openNamed maps what another has made.
+func openNamed(name string, size int) ([]byte, error) {
+	file, err := os.OpenFile(namedFolder()+name, os.O_RDWR|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
 	if err != nil {
 		return nil, err
 	}
 	defer file.Close()
-	memory, err := mapFile(int(file.Fd()), pipeSize)
-	if err == nil {
-		_ = os.Remove(file.Name()) // if not, its maker will
-	}
-	return memory, err
+	return mapFile(int(file.Fd()), size)
 }
 
 // realm names the user and, where there are any, the network namespace.
@@ -51,31 +54,22 @@ func realm() string {
 	return fmt.Sprintf("%d-%d", os.Geteuid(), namespace.Ino)
 }
 
-// openCommon maps the memory that has a name, which starts as zeros. Each user
-// holds a shared lock on its file, and the last to leave removes that.
-func openCommon(name string, size int) (memory []byte, release func(), err error) {
-	path := namedFolder + name
-	if runtime.GOOS == "linux" {
-		path = "/dev/shm/" + name
+// leave closes a file of openLocked, and removes it if nobody else holds it.
+func leave(file *os.File) {
+	if unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB) == nil && isAt(file, file.Name()) {
+		_ = os.Remove(file.Name()) // if not, the next user takes it over
 	}
-	file, err := openLocked(path)
-	if err != nil {
-		return nil, nil, err
-	}
-	if err = file.Truncate(int64(size)); err == nil {
-		memory, err = mapFile(int(file.Fd()), size)
-	}
-	if err != nil {
-		file.Close()
-		return nil, nil, err
-	}
-	return memory, func() {
-		unmap(memory)
-		if unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB) == nil && isAt(file, path) {
-			_ = os.Remove(path) // if not, the next user takes it over
+	file.Close()
+}
+
+// removeAbandoned removes the pipes and doorbells whose makers were killed.
+func removeAbandoned() {
+	paths, _ := filepath.Glob(namedFolder() + memoryPrefix + "*") // the pattern is well formed
+	for _, path := range paths {
+		if file, err := openLocked(path); err == nil {
+			leave(file)
 		}
-		file.Close()
-	}, nil
+	}
 }
 
 // openLocked opens or makes a file of this user, with a shared lock.

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
-	"math/bits"
 	"net/netip"
 	"slices"
 	"sync/atomic"
@@ -23,28 +22,14 @@ const (
 	rosterSize = int(unsafe.Sizeof(rosterMemory{}))
 )
 
-// A blockSet has a bit for each block. Only the device that has a block changes its bit.
-type blockSet [blocks / 64]atomic.Uint64
-
 type rosterMemory struct {
-	joins   [blocks]atomic.Uint32 // counts the joins in each block
-	members [buckets]blockSet     // by a hash of the group
+	joins   [blocks]atomic.Uint32               // counts the joins in each block
+	members [buckets][blocks / 64]atomic.Uint64 // by a hash of the group, a bit for each block, which only its device changes
 }
 
 func bucketOf(group netip.Addr) uint32 { return crc32.ChecksumIEEE(group.AsSlice()) % buckets }
 
-func (s *blockSet) add(block uint16)    { s[block/64].Or(1 << (block % 64)) }
-func (s *blockSet) remove(block uint16) { s[block/64].And(^uint64(1 << (block % 64))) }
-
-// next returns the first block of the set from block on, or blocks.
-func (s *blockSet) next(block uint16) uint16 {
-	for ; block < blocks; block = block&^63 + 64 {
-		if word := s[block/64].Load() >> (block % 64); word != 0 {
-			return block + uint16(bits.TrailingZeros64(word))
-		}
-	}
-	return blocks
-}
+func (m *rosterMemory) blocksIn(bucket uint32) bitset { return m.members[bucket][:] }
 
 // A roster is one device's view of that memory.
 type roster struct {
@@ -58,11 +43,11 @@ func (d *device) openRoster() error {
 	if d.roster != nil {
 		return nil
 	}
-	memory, release, err := openCommon(d.meeting.rosterName(), rosterSize)
+	file, err := createNamed(d.meeting.rosterName(), rosterSize)
 	if err != nil {
 		return fmt.Errorf("open the roster of multicast groups: %w", err)
 	}
-	d.roster = &roster{rosterMemory: (*rosterMemory)(unsafe.Pointer(&memory[0])), release: release, gone: map[uint16]uint32{}}
+	d.roster = &roster{rosterMemory: (*rosterMemory)(unsafe.Pointer(&file.memory[0])), release: file.release, gone: map[uint16]uint32{}}
 	return nil
 }
 
@@ -81,16 +66,16 @@ func (d *device) subscribe(group netip.Addr) (unsubscribe func(), err error) {
 	r, bucket := d.roster, bucketOf(group)
 	if r.own == nil {
 		r.own = map[uint32]int{}
-		for i := range r.members { // the block's last device may have been killed
-			r.members[i].remove(d.block)
+		for i := range uint32(buckets) { // the block's last device may have been killed
+			r.blocksIn(i).remove(int(d.block))
 		}
 	}
 	r.own[bucket]++
-	r.members[bucket].add(d.block)
+	r.blocksIn(bucket).add(int(d.block))
 	r.joins[d.block].Add(1)
 	return func() {
 		if r.own[bucket]--; r.own[bucket] == 0 {
-			r.members[bucket].remove(d.block)
+			r.blocksIn(bucket).remove(int(d.block))
 		}
 	}, nil
 }
@@ -109,8 +94,9 @@ func (b *postbox) sendToGroup(s *soft.Send) bool {
 		s.Started, b.block = true, 1
 	}
 	r := b.device.roster
-	members := &r.members[bucketOf(s.To.Path.Remote)]
-	for b.block = members.next(b.block); b.block < blocks; b.block = members.next(b.block + 1) {
+	members := r.blocksIn(bucketOf(s.To.Path.Remote))
+	for block := members.next(int(b.block)); block >= 0; block = members.next(block + 1) {
+		b.block = uint16(block)
 		if joins, gone := r.gone[b.block]; (!gone || joins != r.joinsIn(b.block)) && !b.sendToBlock(s, b.block) {
 			return false
 		}

@@ -78,7 +78,7 @@ func (c *channel) offerSource(region *sharedRegion) {
 	if i < 0 {
 		i = len(c.sources)
 	}
-	if i < maxSources && region.offer(c.pipe, requests, kindSource, uint32(i)) {
+	if i < maxSources && region.offer(&c.pipe, requests, kindSource, uint32(i)) {
 		c.sources = slices.Replace(c.sources, i, min(i+1, len(c.sources)), source{region, c.pipe.out[requests].position})
 	}
 }

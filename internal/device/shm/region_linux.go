@@ -25,6 +25,8 @@ const (
 
 var sharedRegions atomic.Int32
 
+func fileName(token [16]byte) string { return fmt.Sprintf("weft-%x", token) }
+
 // shareRegion makes the memory of a region that peers may map, or returns nil.
 //
 // It maps a file over a block of the Go heap, and a finalizer puts ordinary

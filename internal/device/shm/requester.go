@@ -14,7 +14,7 @@ const turnBytes = 1 << 20
 var native = binary.NativeEndian
 
 func (c *channel) Transmit() {
-	p := c.pipe
+	p := &c.pipe
 	if c.denied != c.Attributes.Deny {
 		c.denied = c.Attributes.Deny
 		p.own.denies.Store(uint32(c.denied))
@@ -41,12 +41,9 @@ func (c *channel) Transmit() {
 			p.publish()
 		}
 	}
-	if p.closed {
-		return
+	if p.publish(); !p.closed {
+		c.Retire()
 	}
-	p.publish()
-	p.warmUp()
-	c.Retire()
 }
 
 // advance does the next part of s, and returns how many bytes that was, or false if it must wait.
@@ -65,6 +62,8 @@ func (c *channel) advance(s *soft.Send) (int, bool) {
 		}
 	}
 	r := record{kind: recordKinds[s.Op], flags: recordFlags(s), length: uint32(s.Len), key: s.Key, immediate: s.Immediate, address: s.Address}
+	// A send to a slot is never refused, and the peer reads the ring however this end leaves.
+	certain := s.Op == driver.OpSend && c.HasSlots()
 	switch s.Op {
 	case driver.OpWrite:
 		if from := c.pullFor(s); from.size > 0 {
@@ -73,14 +72,14 @@ func (c *channel) advance(s *soft.Send) (int, bool) {
 		fallthrough
 	case driver.OpSend:
 		r.start, r.size = uint32(c.sent), uint32(c.Faults.Shorten(min(s.Len-c.sent, maxChunk)))
+		if r.last() && !certain {
+			r.flags |= flagAwaited
+		}
 	case driver.OpCompareSwap, driver.OpFetchAdd:
 		r.size = 16
 	}
 	payload, ok := c.pipe.put(requests, &r)
 	if !ok {
-		if c.pipe.reclaim(requests) {
-			c.confirm()
-		}
 		return 0, false
 	}
 	s.Started = true
@@ -94,8 +93,7 @@ func (c *channel) advance(s *soft.Send) (int, bool) {
 		if c.sent += len(payload); c.sent < s.Len {
 			return len(payload), true
 		}
-		// A send to a slot is never refused, and the peer reads the ring however this end leaves.
-		s.Done = s.Op == driver.OpSend && c.HasSlots() && !c.pipe.orphaned && c.pipe.peer.ending.Load() == 0
+		s.Done = certain && !c.pipe.remote.gone && c.pipe.peer.ending.Load() == 0
 	}
 	c.taken(s)
 	return len(payload), true
@@ -146,7 +144,7 @@ func (c *channel) confirm() {
 
 // takeResponses handles the answers to reads and atomics, and reports whether there were any.
 func (c *channel) takeResponses() (worked bool) {
-	p := c.pipe
+	p := &c.pipe
 	var r record
 	for end := p.turnEnd(responses); ; worked = true {
 		payload, ok := p.peek(responses, end, &r)

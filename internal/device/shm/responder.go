@@ -12,7 +12,7 @@ import (
 
 // takeRequests carries out the peer's requests, in order, and reports whether it got anywhere.
 func (c *channel) takeRequests() (worked bool) {
-	p := c.pipe
+	p := &c.pipe
 	var r record
 	c.pulled = 0
 	for end := p.turnEnd(requests); c.pulled < pullTurn; worked = true {
@@ -169,7 +169,7 @@ func (c *channel) Resume() {
 	default:
 		c.starvedAt = 0
 		c.Timers.Cancel(&c.rnrTimer)
-		c.pipe.warmUp()
+		c.pipe.device.wake(c.pipe.slot)
 	}
 }
 

@@ -60,6 +60,11 @@ type end struct {
 func newEnd(t *testing.T) *end {
 	device, err := verbs.Open("shm://127.0.0.1", verbs.Config{})
 	must(t, err)
+	return endOn(t, device)
+}
+
+func endOn(t *testing.T, device *verbs.Device) *end {
+	var err error
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	t.Cleanup(func() {
 		cancel()
@@ -213,6 +218,11 @@ func playChild(t *testing.T, prepare func(*testing.T)) {
 		l := e.listen(url)
 		fmt.Println(">", l.URL())
 		e.accept(l, e.alloc(large))
+	case "serve-all":
+		l, region := e.listen(url), e.alloc(8)
+		for fmt.Println(">", l.URL()); ; {
+			e.sibling().accept(l, region)
+		}
 	case "watch":
 		l, region := e.listen(url), e.alloc(large)
 		fmt.Println(">", l.URL())

@@ -6,10 +6,10 @@ import (
 	"unsafe"
 )
 
-// The memory of a pipe is a page of controls and four rings: the dialer's
+// The memory of a pipe is the controls of both ends and four rings: the dialer's
 // requests and responses, and then the listener's. All is in this machine's byte order.
 const (
-	controlsSize = 4096
+	controlsSize = 512
 	ringSize     = 256 << 10
 	pipeSize     = controlsSize + 4*ringSize
 
@@ -19,17 +19,25 @@ const (
 	// maxChunk is the most payload in a record: small enough that the reader
 	// copies one while the writer copies the next.
 	maxChunk = 32 << 10
+
+	// A reader rings whenever it passes a multiple of roomStep. A writer that lacks
+	// room is more than that ahead of it, and so need not ask.
+	roomStep = ringSize / 4
+	// A ring that nobody polls goes back to its start once it is empty and has passed
+	// rewindAt, so that thousands of them fit the caches and keep to one page each.
+	rewindAt = 2 << 10
 )
 
-// controls is what one end tells the other. It fills two pairs of cache lines.
+// controls is what one end tells the other: a pair of cache lines that changes
+// with each record, and a pair that seldom does.
 type controls struct {
 	consumed [2]atomic.Uint64 // of the other end's requests and responses, from firstPosition
-	ending   atomic.Uint32    // an ending, or 0
-	denies   atomic.Uint32    // the remote rights that its queue pair refuses
-	sources  atomic.Uint64    // a bit for each source of the other end's that it has mapped
-	_        [96]byte
-	bell     atomic.Uint32 // 1 if this end wants a byte on the socket; who sends it clears this
-	_        [124]byte
+	_        [112]byte
+	ending   atomic.Uint32 // an ending, or 0
+	denies   atomic.Uint32 // the remote rights that its queue pair refuses
+	sources  atomic.Uint64 // a bit for each source of the other end's that it has mapped
+	slot     atomic.Uint32 // the pipe's bit in its doorbell, or 0 while it needs none set
+	_        [108]byte
 }
 
 // The two rings of a direction.
@@ -61,6 +69,7 @@ const (
 	flagImmediate = 1 << iota
 	flagInvalidate
 	flagSolicited
+	flagAwaited // the writer waits for word that it was consumed
 )
 
 // A record is a header and size bytes, padded to a multiple of the header's size.
@@ -129,6 +138,18 @@ func (w *writer) put(r *record) ([]byte, bool) {
 	return w.data[int(at)+recordSize:][:r.size], true
 }
 
+// wantsRewind reports whether the ring is far enough in for a rewind, and r short enough to follow one.
+func (w *writer) wantsRewind(r *record) bool {
+	return w.position == w.published && w.position%ringSize >= rewindAt && footprint(int(r.size)) <= rewindAt
+}
+
+// rewind skips the rest of the ring, if that is empty.
+func (w *writer) rewind() {
+	if w.consumed == w.position {
+		w.add(uint64(kindSkip), ringSize-w.position%ringSize)
+	}
+}
+
 func (w *writer) add(word, footprint uint64) {
 	if word |= stampAt(w.position); w.position == w.published {
 		w.firstWord = word
@@ -157,14 +178,13 @@ var (
 	errBadRecord   = errors.New("a record does not fit its ring or its message")
 )
 
-// update takes the reader's word of what it has consumed, and reports whether that is news.
-func (w *writer) update(consumed uint64) (bool, error) {
-	advance := consumed - w.consumed
-	if advance > w.published-w.consumed {
-		return false, errBadPosition
+// update takes the reader's word of what it has consumed, and reports whether that can be true.
+func (w *writer) update(consumed uint64) bool {
+	if consumed-w.consumed > w.published-w.consumed {
+		return false
 	}
 	w.consumed = consumed
-	return advance > 0, nil
+	return true
 }
 
 // A reader is the consumer's side of a ring.

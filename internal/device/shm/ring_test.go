@@ -34,12 +34,12 @@ func TestRecordsSurviveTheWrapOfTheRingAndOfItsPositions(t *testing.T) {
 			rd.advance(&r)
 			read++
 		}
-		if news, err := w.update(rd.position); !news || err != nil {
-			t.Fatalf("the update gave %t, %v", news, err)
+		if !w.update(rd.position) {
+			t.Fatal("the update was refused")
 		}
 	}
 	for _, consumed := range []uint64{w.consumed - 1, w.position + 1} {
-		if _, err := w.update(consumed); err == nil {
+		if w.update(consumed) {
 			t.Errorf("%d was taken, outside %d to %d", consumed, w.consumed, w.position)
 		}
 	}
@@ -96,7 +96,7 @@ func framed(text []byte) []byte {
 }
 
 func TestALetterSurvivesTheSocket(t *testing.T) {
-	sent := letter{netip.MustParseAddrPort("127.0.0.1:1"), netip.MustParseAddrPort("[::1]:2"), make([]byte, maxConnData), 1, 2, 3, 4, 5, 6, true, 7, 8}
+	sent := letter{netip.MustParseAddrPort("127.0.0.1:1"), netip.MustParseAddrPort("[::1]:2"), make([]byte, maxConnData), 1, 2, 3, 4, 5, 6, true, 7, 8, 1<<64 - 1, 9}
 	var socket bytes.Buffer
 	var got letter
 	if err := sent.send(&socket); err != nil || got.receive(&socket) != nil || !reflect.DeepEqual(got, sent) {
