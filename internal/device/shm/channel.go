@@ -40,7 +40,7 @@ type channel struct {
 	rnrTimer    clock.Timer
 	rnrRetries  int                      // for the peer's sends
 	denied      driver.Access            // as the peer has been told
-	lent        map[*sharedRegion]uint32 // the term of each one's deed
+	offered     map[*sharedRegion]uint32 // the generation of each one's handle
 	peerSources []*mapping
 }
 

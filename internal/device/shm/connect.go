@@ -16,17 +16,17 @@ import (
 	"github.com/weft-rdma/weft/internal/link/stream"
 )
 
-// A visit is a socket during its handshake, with the memory of its pipe if it has one.
-type visit struct {
+// A handshake is the socket of a request that is under way, with the memory of its pipe if it has one.
+type handshake struct {
 	device          *device
 	socket          net.Conn
 	memory          []byte
 	doorbell        []byte // the peer's
-	request, answer letter
+	request, answer hello
 	dialed          bool
 }
 
-func (v *visit) Discard() {
+func (v *handshake) Discard() {
 	if v.memory != nil {
 		if v.dialed { // the listener may have accepted meanwhile
 			endsOf(v.memory)[0].ending.Store(uint32(endedInOrder))
@@ -42,20 +42,20 @@ func (v *visit) Discard() {
 var errUnanswered = driver.Errorf(driver.ErrRejected,
 	"the listener closed without an answer: it has ended, is another user's, or is not weft's shm device")
 
-// call makes a request at a place, and returns once that has been accepted.
-func (d *device) call(ctx context.Context, at place, request letter) (*visit, error) {
-	socket, err := d.meeting.dial(ctx, at)
+// call makes a request at a socket name, and returns once that has been accepted.
+func (d *device) call(ctx context.Context, at socketName, request hello) (*handshake, error) {
+	socket, err := d.connector.dial(ctx, at)
 	if errors.Is(err, stream.ErrRefused) || errors.Is(err, stream.ErrReset) { // the second as a listener closes
 		return nil, soft.NoListener(request.To)
 	}
 	if err != nil {
 		return nil, address.Cause(err)
 	}
-	v := &visit{device: d, socket: socket, request: request, dialed: true}
+	v := &handshake{device: d, socket: socket, request: request, dialed: true}
 	var file sharedFile
 	if at.space != spaceResolve {
 		v.request.Device, v.request.Memory = d.id, rand.Uint64()
-		if file, err = d.meeting.create(v.request.Memory, pipeSize); err != nil {
+		if file, err = d.connector.create(v.request.Memory, pipeSize); err != nil {
 			v.Discard()
 			return nil, err
 		}
@@ -68,8 +68,8 @@ func (d *device) call(ctx context.Context, at place, request letter) (*visit, er
 		if v.memory == nil {
 			return v.answer.receive(socket)
 		}
-		d.meeting.give(socket, file)
-		d.meeting.give(socket, d.ownDoorbell)
+		d.connector.give(socket, file)
+		d.connector.give(socket, d.ownDoorbell)
 		if err := v.answer.receive(socket); err != nil || v.answer.Rejected {
 			return err
 		}
@@ -94,13 +94,13 @@ func (d *device) call(ctx context.Context, at place, request letter) (*visit, er
 	return nil, err
 }
 
-func (v *visit) takeListenersDoorbell() (err error) {
-	v.doorbell, err = v.device.meeting.take(v.socket, v.answer.Device, doorbellSize)
+func (v *handshake) takeListenersDoorbell() (err error) {
+	v.doorbell, err = v.device.connector.take(v.socket, v.answer.Device, doorbellSize)
 	if err == nil || endsOf(v.memory)[1].ending.Load() == 0 {
 		return err
 	}
 	// The listener's device has closed, and the name with it. What it sent must still arrive, and any doorbell will do.
-	file, err := v.device.meeting.create(v.answer.Device, doorbellSize)
+	file, err := v.device.connector.create(v.answer.Device, doorbellSize)
 	if err == nil {
 		v.doorbell = file.memory
 		file.close()
@@ -108,9 +108,9 @@ func (v *visit) takeListenersDoorbell() (err error) {
 	return err
 }
 
-// vacant reports whether nobody listens at a place.
-func (d *device) vacant(ctx context.Context, at place) bool {
-	socket, err := d.meeting.dial(ctx, at)
+// vacant reports whether nobody listens at a socket name.
+func (d *device) vacant(ctx context.Context, at socketName) bool {
+	socket, err := d.connector.dial(ctx, at)
 	if err == nil {
 		socket.Close()
 	}
@@ -118,20 +118,20 @@ func (d *device) vacant(ctx context.Context, at place) bool {
 }
 
 // addressed returns request with the addresses of a call to addr.
-func (d *device) addressed(request letter, addr netip.AddrPort) (letter, error) {
+func (d *device) addressed(request hello, addr netip.AddrPort) (hello, error) {
 	request.From = netip.AddrPortFrom(d.Addrs[0].WithZone(""), address.RandomPort())
 	request.To = netip.AddrPortFrom(addr.Addr().WithZone(""), addr.Port())
 	return request, d.checkHost(addr.Addr())
 }
 
 func (d *device) dial(ctx context.Context, addr netip.AddrPort, config driver.ConnConfig) (reliable.Terms, error) {
-	request, err := d.addressed(letterOf(config), addr)
+	request, err := d.addressed(helloOf(config), addr)
 	if err != nil {
 		return reliable.Terms{}, err
 	}
-	v, err := d.call(ctx, place{spaceConnect, addr.Port()}, request)
+	v, err := d.call(ctx, socketName{spaceConnect, addr.Port()}, request)
 	if errors.Is(err, errUnanswered) { // a crowded listener drops a dialer that was slow to speak
-		v, err = d.call(ctx, place{spaceConnect, addr.Port()}, request)
+		v, err = d.call(ctx, socketName{spaceConnect, addr.Port()}, request)
 	}
 	if err != nil && ctx.Err() != nil {
 		err = soft.NotAccepted(config.ConnectTimeout)
@@ -142,7 +142,7 @@ func (d *device) dial(ctx context.Context, addr netip.AddrPort, config driver.Co
 	return v.terms(config), nil
 }
 
-func (v *visit) terms(ours driver.ConnConfig) reliable.Terms {
+func (v *handshake) terms(ours driver.ConnConfig) reliable.Terms {
 	terms, theirs := reliable.Terms{Local: v.request.To, Remote: v.request.From, Discard: v.Discard}, v.request.config()
 	if v.dialed {
 		terms.Local, terms.Remote, theirs = terms.Remote, terms.Local, v.answer.config()
@@ -161,13 +161,13 @@ func (v *visit) terms(ours driver.ConnConfig) reliable.Terms {
 
 func (d *device) Resolve(ctx context.Context, addr netip.AddrPort, data []byte) (driver.Service, error) {
 	addr = address.Dialable(addr)
-	request, err := d.addressed(letter{Data: data}, addr)
+	request, err := d.addressed(hello{Data: data}, addr)
 	if err != nil {
 		return driver.Service{}, err
 	}
 	ctx, cancel := d.Bound(ctx, driver.DefaultConnectTimeout)
 	defer cancel()
-	v, err := d.call(ctx, place{spaceResolve, addr.Port()}, request)
+	v, err := d.call(ctx, socketName{spaceResolve, addr.Port()}, request)
 	if err != nil {
 		return driver.Service{}, cmp.Or(context.Cause(ctx), err)
 	}
@@ -199,7 +199,7 @@ func (d *device) Listen(addr netip.AddrPort, config driver.ListenConfig) (driver
 // takePort listens on the wanted port or, if that is 0, on a free one.
 func (d *device) takePort(space byte, wanted uint16) (sockets net.Listener, port uint16, err error) {
 	for port = range address.PortsToTry(wanted) {
-		if sockets, err = d.meeting.listen(place{space, port}); err == nil {
+		if sockets, err = d.connector.listen(socketName{space, port}); err == nil {
 			return sockets, port, nil
 		}
 	}
@@ -209,54 +209,54 @@ func (d *device) takePort(space byte, wanted uint16) (sockets net.Listener, port
 	return nil, 0, fmt.Errorf("take the port: %w", address.Cause(err))
 }
 
-func (d *device) greet(socket net.Conn, withPipe bool) (*visit, error) {
-	v := &visit{device: d, socket: socket}
+func (d *device) greet(socket net.Conn, withPipe bool) (*handshake, error) {
+	v := &handshake{device: d, socket: socket}
 	err := v.request.receive(socket)
 	if errors.Is(err, errOtherVersion) {
-		_ = (&letter{Rejected: true}).send(socket) // whose magic tells the dialer what to speak, if it is still there
+		_ = (&hello{Rejected: true}).send(socket) // whose magic tells the dialer what to speak, if it is still there
 	}
 	if err != nil || !withPipe {
 		return v, err
 	}
-	if v.memory, err = d.meeting.take(socket, v.request.Memory, pipeSize); err != nil {
+	if v.memory, err = d.connector.take(socket, v.request.Memory, pipeSize); err != nil {
 		return nil, err
 	}
-	if v.doorbell, err = d.meeting.take(socket, v.request.Device, doorbellSize); err != nil {
+	if v.doorbell, err = d.connector.take(socket, v.request.Device, doorbellSize); err != nil {
 		unmap(v.memory)
 	}
 	return v, err
 }
 
-// welcome sends the answer that accepts a pipe, or discards the visit.
-func (v *visit) welcome(answer letter) error {
+// sendAcceptance sends the answer that accepts a pipe, or discards the handshake.
+func (v *handshake) sendAcceptance(answer hello) error {
 	answer.Device = v.device.id
 	if err := answer.send(v.socket); err != nil {
 		v.Discard()
 		return err
 	}
-	v.device.meeting.give(v.socket, v.device.ownDoorbell)
+	v.device.connector.give(v.socket, v.device.ownDoorbell)
 	return nil
 }
 
-func (v *visit) Addrs() (local, remote netip.AddrPort) { return v.request.To, v.request.From }
+func (v *handshake) Addrs() (local, remote netip.AddrPort) { return v.request.To, v.request.From }
 
-func (v *visit) Offer() driver.ConnConfig { return v.request.config() }
+func (v *handshake) Offer() driver.ConnConfig { return v.request.config() }
 
-func (v *visit) Accept(config driver.ConnConfig) (reliable.Terms, error) {
-	if err := v.welcome(letterOf(config)); err != nil {
+func (v *handshake) Accept(config driver.ConnConfig) (reliable.Terms, error) {
+	if err := v.sendAcceptance(helloOf(config)); err != nil {
 		return reliable.Terms{}, reliable.Gone(err)
 	}
 	return v.terms(config), nil
 }
 
-func (v *visit) Answer(service driver.Service) error {
-	v.part(letter{QueuePair: service.QueuePair, QKey: service.QKey, Data: service.Data})
+func (v *handshake) Answer(service driver.Service) error {
+	v.answerAndClose(hello{QueuePair: service.QueuePair, QKey: service.QKey, Data: service.Data})
 	return nil
 }
 
-func (v *visit) Reject(data []byte) { v.part(letter{Rejected: true, Data: data}) }
+func (v *handshake) Reject(data []byte) { v.answerAndClose(hello{Rejected: true, Data: data}) }
 
-func (v *visit) part(answer letter) {
+func (v *handshake) answerAndClose(answer hello) {
 	_ = answer.send(v.socket) // a dialer that has gone needs no answer
 	v.Discard()
 }

@@ -18,7 +18,7 @@ import (
 )
 
 // A device's UD queue pairs have their numbers in one block, and it listens at
-// that block's place. A sender makes a pipe there when it first needs one.
+// that block's socket name. A sender makes a pipe there when it first needs one.
 const (
 	blockSize = 1 << 12
 	blocks    = reliable.FirstNumber / blockSize
@@ -47,7 +47,7 @@ func (d *device) datagramNumber() (uint32, error) {
 func (d *device) claimBlock() (err error) {
 	for _, i := range rand.Perm(blocks - 1) {
 		var sockets net.Listener
-		if sockets, err = d.meeting.listen(place{spaceDatagram, uint16(1 + i)}); err == nil {
+		if sockets, err = d.connector.listen(socketName{spaceDatagram, uint16(1 + i)}); err == nil {
 			d.block, d.lastUD = uint16(1+i), rand.Uint32()
 			_, err = d.ServeLocked(sockets, netip.AddrPort{}, 0, d.admitSender)
 			return err
@@ -56,8 +56,8 @@ func (d *device) claimBlock() (err error) {
 	return fmt.Errorf("%w: no block of queue-pair numbers could be taken: %w", driver.ErrLimit, err)
 }
 
-// An inlet is a pipe by which another device sends datagrams.
-type inlet struct{ pipe pipe }
+// A udInboundPipe is a pipe by which another device sends datagrams.
+type udInboundPipe struct{ pipe pipe }
 
 func (d *device) admitSender(socket net.Conn) (reliable.Offer, error) {
 	v, err := d.greet(socket, true)
@@ -68,16 +68,16 @@ func (d *device) admitSender(socket net.Conn) (reliable.Offer, error) {
 	defer d.Unlock()
 	if d.Closed {
 		v.Discard()
-	} else if in := new(inlet); v.welcome(letter{}) == nil {
+	} else if in := new(udInboundPipe); v.sendAcceptance(hello{}) == nil {
 		_ = in.pipe.open(v, in) // the sender sees it close
 	}
 	return nil, nil
 }
 
-func (in *inlet) lose(error)      { in.pipe.close(endedBadly) }
-func (in *inlet) peerLeft(ending) { in.pipe.close(endedInOrder) }
+func (in *udInboundPipe) lose(error)      { in.pipe.close(endedBadly) }
+func (in *udInboundPipe) peerLeft(ending) { in.pipe.close(endedInOrder) }
 
-func (in *inlet) service() (worked bool) {
+func (in *udInboundPipe) service() (worked bool) {
 	p := &in.pipe
 	var r record
 	for end := p.turnEnd(requests); ; worked = true {
@@ -126,28 +126,28 @@ func (d *device) deliverTo(number uint32, r *record, from ib.GRH, data []byte) {
 	}
 }
 
-// An outlet is a pipe to the device that has a block.
-type outlet struct {
+// A udPipe is a pipe to the device that has a block.
+type udPipe struct {
 	device  *device
 	block   uint16
 	pipe    *pipe // nil while it is being made
-	waiting map[*postbox]struct{}
+	waiting map[*udChannel]struct{}
 	timer   clock.Timer
 	stalled bool // datagrams that find no room are dropped
 }
 
-func (d *device) outletTo(block uint16) *outlet {
+func (d *device) udPipeTo(block uint16) *udPipe {
 	out := d.datagrams[block]
 	if out != nil {
 		return out
 	}
-	out = &outlet{device: d, block: block, waiting: map[*postbox]struct{}{}}
+	out = &udPipe{device: d, block: block, waiting: map[*udChannel]struct{}{}}
 	out.timer.Fire, d.datagrams[block] = out.giveUp, out
-	joins := d.roster.joinsIn(block)
+	joins := d.groupTable.joinsIn(block)
 	d.Go(func(ctx context.Context) {
 		ctx, cancel := context.WithTimeout(ctx, stallTime)
 		defer cancel()
-		v, err := d.call(ctx, place{spaceDatagram, block}, letter{})
+		v, err := d.call(ctx, socketName{spaceDatagram, block}, hello{})
 		d.Lock()
 		defer d.Unlock()
 		switch {
@@ -156,8 +156,8 @@ func (d *device) outletTo(block uint16) *outlet {
 		case err == nil:
 			out.pipe = new(pipe)
 			err = out.pipe.open(v, out)
-		case errors.Is(err, driver.ErrNoListener) && joins != 0: // it was killed, and is still in the roster
-			d.roster.gone[block] = joins
+		case errors.Is(err, driver.ErrNoListener) && joins != 0: // it was killed, and is still in the group table
+			d.groupTable.gone[block] = joins
 		}
 		if err != nil {
 			out.lose(err)
@@ -169,20 +169,20 @@ func (d *device) outletTo(block uint16) *outlet {
 }
 
 // release gives those that wait their turn.
-func (out *outlet) release() {
+func (out *udPipe) release() {
 	out.device.Timers.Cancel(&out.timer)
-	for box := range out.waiting {
-		delete(out.waiting, box)
-		box.Schedule()
+	for ud := range out.waiting {
+		delete(out.waiting, ud)
+		ud.Schedule()
 	}
 }
 
-func (out *outlet) giveUp() {
+func (out *udPipe) giveUp() {
 	out.stalled = true
 	out.release()
 }
 
-func (out *outlet) service() bool {
+func (out *udPipe) service() bool {
 	if len(out.waiting) == 0 && !out.stalled || !out.pipe.reclaim(requests) {
 		return false
 	}
@@ -191,39 +191,39 @@ func (out *outlet) service() bool {
 	return true
 }
 
-func (out *outlet) peerLeft(ending) { out.lose(nil) }
+func (out *udPipe) peerLeft(ending) { out.lose(nil) }
 
 // lose drops the datagrams that wait. Later ones try for a new pipe.
-func (out *outlet) lose(error) {
+func (out *udPipe) lose(error) {
 	if out.pipe != nil {
 		out.pipe.close(endedInOrder)
 	}
 	out.pipe, out.stalled = nil, true
-	for box := range out.waiting {
-		box.Transmit()
+	for ud := range out.waiting {
+		ud.Transmit()
 	}
 	out.release()
 	delete(out.device.datagrams, out.block)
 }
 
-// A postbox is the channel of a UD queue pair.
-type postbox struct {
+// A udChannel is the channel of a UD queue pair.
+type udChannel struct {
 	*reliable.QueuePair
 	device *device
 	block  uint16 // the next to get a copy of the datagram to a group that is under way
 }
 
-func (d *device) newPostbox(q *reliable.QueuePair, a *driver.QueuePairAttributes) (reliable.Channel, error) {
+func (d *device) newUDChannel(q *reliable.QueuePair, a *driver.QueuePairAttributes) (reliable.Channel, error) {
 	a.MTU = cmp.Or(a.MTU, datagramMTU)
-	return &postbox{QueuePair: q, device: d}, nil
+	return &udChannel{QueuePair: q, device: d}, nil
 }
 
-func (*postbox) Admit(driver.Op, driver.Flags) error { return nil }
-func (*postbox) Resume()                             {}
-func (*postbox) HangUp(error)                        {}
+func (*udChannel) Admit(driver.Op, driver.Flags) error { return nil }
+func (*udChannel) Resume()                             {}
+func (*udChannel) HangUp(error)                        {}
 
-func (b *postbox) Transmit() {
-	if b.Channel != b { // it was stopped while it waited for an outlet
+func (b *udChannel) Transmit() {
+	if b.Channel != b { // it was stopped while it waited for a udPipe
 		return
 	}
 	for s := b.Next(); s != nil && b.send(s); s = b.Next() {
@@ -234,7 +234,7 @@ func (b *postbox) Transmit() {
 }
 
 // send sends s or drops it, unless it must wait.
-func (b *postbox) send(s *soft.Send) bool {
+func (b *udChannel) send(s *soft.Send) bool {
 	switch {
 	case s.To.Path.Remote.IsMulticast():
 		return b.sendToGroup(s)
@@ -244,8 +244,8 @@ func (b *postbox) send(s *soft.Send) bool {
 	return b.sendToBlock(s, uint16(s.DestQP/blockSize))
 }
 
-func (b *postbox) sendToBlock(s *soft.Send, block uint16) bool {
-	out, path := b.device.outletTo(block), s.To.Path
+func (b *udChannel) sendToBlock(s *soft.Send, block uint16) bool {
+	out, path := b.device.udPipeTo(block), s.To.Path
 	if out.pipe != nil {
 		r := record{
 			kind: kindDatagram, flags: recordFlags(s), size: uint32(pathSize + s.Len), start: uint32(path.TrafficClass),

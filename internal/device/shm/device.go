@@ -43,9 +43,9 @@ type Kind struct {
 
 type device struct {
 	reliable.Device
-	meeting meeting
-	direct  bool // it shares regions, and maps those of its peers
-	close   func() error
+	connector connector
+	direct    bool // it shares regions, and maps those of its peers
+	close     func() error
 
 	id          uint64 // random, and that of its doorbell
 	ownDoorbell sharedFile
@@ -54,23 +54,23 @@ type device struct {
 	scannedAt         clock.Time
 	wakeByte, drained [1][]byte // for the sockets
 
-	block     uint16 // of its UD queue pairs' numbers, or 0
-	lastUD    uint32
-	datagrams map[uint16]*outlet // by the block that they lead to
-	roster    *roster            // nil until multicast is used
+	block      uint16 // of its UD queue pairs' numbers, or 0
+	lastUD     uint32
+	datagrams  map[uint16]*udPipe // by the block that they lead to
+	groupTable *groupTable        // nil until multicast is used
 }
 
 func (k Kind) Open(addr netip.Addr, config driver.Config) (driver.Device, error) {
 	if config.Capture != "" {
 		return nil, driver.Errorf(errors.ErrUnsupported, "shared memory has no packets to capture: use roce or iwarp")
 	}
-	d := &device{meeting: namedMeeting{}, id: rand.Uint64(), peers: map[peerKey]*peer{}, datagrams: map[uint16]*outlet{}}
+	d := &device{connector: namedConnector{}, id: rand.Uint64(), peers: map[peerKey]*peer{}, datagrams: map[uint16]*udPipe{}}
 	d.wakeByte[0], d.drained[0] = make([]byte, 1), make([]byte, 64)
 	if !k.Named {
-		d.meeting, d.direct = systemMeeting, canShareRegions && !config.Portable
+		d.connector, d.direct = systemConnector, canShareRegions && !config.Portable
 	}
 	var err error
-	if d.ownDoorbell, err = d.meeting.create(d.id, doorbellSize); err != nil {
+	if d.ownDoorbell, err = d.connector.create(d.id, doorbellSize); err != nil {
 		return nil, fmt.Errorf("make the device's shared memory: %w", err)
 	}
 	if err := d.Init(addr, config, d.dial); err != nil {
@@ -159,7 +159,7 @@ func (d *device) NewQueuePair(base soft.QueuePair) (_ driver.QueuePair, err erro
 		return nil, err
 	}
 	if q.Type == driver.UD {
-		q.Datagrams = d.newPostbox
+		q.Datagrams = d.newUDChannel
 	}
 	return q, nil
 }
@@ -199,8 +199,8 @@ func (d *device) shutDown() error {
 		for _, r := range d.peers {
 			r.forget()
 		}
-		if d.roster != nil {
-			d.roster.release()
+		if d.groupTable != nil {
+			d.groupTable.release()
 		}
 	})
 }

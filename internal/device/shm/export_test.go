@@ -12,35 +12,35 @@ import (
 
 // A Rogue is a dialer that makes the handshake, and then writes what it likes.
 type Rogue struct {
-	visit *visit
-	own   *controls
-	out   [2]writer
+	handshake *handshake
+	own       *controls
+	out       [2]writer
 }
 
 func DialRogue(ctx context.Context, addr netip.AddrPort) (*Rogue, error) {
-	d := &device{meeting: systemMeeting, id: rand.Uint64()}
+	d := &device{connector: systemConnector, id: rand.Uint64()}
 	var err error
-	if d.ownDoorbell, err = d.meeting.create(d.id, doorbellSize); err != nil {
+	if d.ownDoorbell, err = d.connector.create(d.id, doorbellSize); err != nil {
 		return nil, err
 	}
 	defer d.ownDoorbell.release()
-	v, err := d.call(ctx, place{spaceConnect, addr.Port()}, letter{From: addr, To: addr, Reads: 8, InboundReads: 8, Timeout: 1 << 40})
+	v, err := d.call(ctx, socketName{spaceConnect, addr.Port()}, hello{From: addr, To: addr, Reads: 8, InboundReads: 8, Timeout: 1 << 40})
 	if err != nil {
 		return nil, err
 	}
-	r := &Rogue{visit: v, own: (*controls)(unsafe.Pointer(&v.memory[0]))}
+	r := &Rogue{handshake: v, own: (*controls)(unsafe.Pointer(&v.memory[0]))}
 	for i := range r.out {
 		r.out[i] = newWriter(v.memory[controlsSize+i*ringSize:])
 	}
 	return r, nil
 }
 
-func (r *Rogue) Close() { r.visit.Discard() }
+func (r *Rogue) Close() { r.handshake.Discard() }
 
 // Ring wakes the victim.
 func (r *Rogue) Ring() {
-	doorbellOf(r.visit.doorbell).mark(int(endsOf(r.visit.memory)[1].slot.Load() % maxSlots))
-	_, _ = r.visit.socket.Write([]byte{0}) // it may have hung up
+	doorbellOf(r.handshake.doorbell).mark(int(endsOf(r.handshake.memory)[1].slot.Load() % maxSlots))
+	_, _ = r.handshake.socket.Write([]byte{0}) // it may have hung up
 }
 
 func (r *Rogue) put(ring int, rec record) {
@@ -53,13 +53,13 @@ func (r *Rogue) put(ring int, rec record) {
 
 // Read asks for a read. A second call changes that request in place.
 func (r *Rogue) Read(key uint32, address uint64, length uint32) {
-	r.out[requests] = newWriter(r.visit.memory[controlsSize:])
+	r.out[requests] = newWriter(r.handshake.memory[controlsSize:])
 	r.put(requests, record{kind: kindRead, key: key, address: address, length: length})
 }
 
 // MakeRoom says that all responses have been consumed.
 func (r *Rogue) MakeRoom() {
-	rd := newReader(r.visit.memory[controlsSize+(2+responses)*ringSize:])
+	rd := newReader(r.handshake.memory[controlsSize+(2+responses)*ringSize:])
 	for rec := new(record); rd.ready(); rd.advance(rec) {
 		_, _ = rd.peek(rec) // the victim wrote it
 	}
@@ -68,7 +68,7 @@ func (r *Rogue) MakeRoom() {
 
 // Scribble does one random thing: mostly a record that is nearly right for a region of size bytes.
 func (r *Rogue) Scribble(random *rand.Rand, key uint32, address uint64, size uint32) {
-	memory := r.visit.memory
+	memory := r.handshake.memory
 	switch choice := random.IntN(16); choice {
 	case 0:
 		memory[random.IntN(2*int(unsafe.Sizeof(controls{})))] = byte(random.Uint32())
@@ -77,9 +77,9 @@ func (r *Rogue) Scribble(random *rand.Rand, key uint32, address uint64, size uin
 	case 2, 3:
 		memory[controlsSize+random.IntN(4)*ringSize+random.IntN(256)] = byte(random.Uint32())
 	case 4:
-		r.put(responses, record{kind: kindData + kind(random.IntN(3)), size: []uint32{8, 9, uint32(deedSize)}[random.IntN(3)], key: key})
+		r.put(responses, record{kind: kindData + kind(random.IntN(3)), size: []uint32{8, 9, uint32(regionHandleSize)}[random.IntN(3)], key: key})
 	case 5:
-		r.put(requests, record{kind: kindSource + kind(random.IntN(2)), size: uint32([]int{pullSize, deedSize}[random.IntN(2)]), key: random.Uint32N(2 * maxSources)})
+		r.put(requests, record{kind: kindSource + kind(random.IntN(2)), size: uint32([]int{pullSize, regionHandleSize}[random.IntN(2)]), key: random.Uint32N(2 * maxSources)})
 	default:
 		length := 8 * random.Uint32N(size/8+2)
 		rec := record{kind: kindWrite, size: length, length: length, key: key, address: address + uint64(size-length)}
@@ -98,26 +98,26 @@ var RemoveAbandoned = removeAbandoned
 // NamedDoorbell makes a doorbell as systems other than Linux do.
 func NamedDoorbell() (name string, release func(), err error) {
 	id := rand.Uint64()
-	made, err := namedMeeting{}.create(id, doorbellSize)
+	made, err := namedConnector{}.create(id, doorbellSize)
 	return memoryName(id), made.release, err
 }
 
-// A lateMeeting waits before it takes memory.
-type lateMeeting struct {
-	namedMeeting
+// A lateConnector waits before it takes memory.
+type lateConnector struct {
+	namedConnector
 	wait <-chan struct{}
 }
 
-func (m lateMeeting) take(socket net.Conn, id uint64, size int) ([]byte, error) {
+func (m lateConnector) take(socket net.Conn, id uint64, size int) ([]byte, error) {
 	<-m.wait
-	return m.namedMeeting.take(socket, id, size)
+	return m.namedConnector.take(socket, id, size)
 }
 
 // OpenLate opens a device that meets by name, and finishes no dial until wait is closed.
 func OpenLate(wait <-chan struct{}) (driver.Device, error) {
 	d, err := Kind{Named: true}.Open(netip.MustParseAddr("127.0.0.1"), driver.Config{})
 	if err == nil {
-		d.(*device).meeting = lateMeeting{wait: wait}
+		d.(*device).connector = lateConnector{wait: wait}
 	}
 	return d, err
 }

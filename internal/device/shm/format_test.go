@@ -15,15 +15,15 @@ import (
 	"github.com/weft-rdma/weft/internal/device/soft"
 )
 
-func TestALetterOfVersion2KeepsItsBytes(t *testing.T) {
+func TestAHelloOfVersion2KeepsItsBytes(t *testing.T) {
 	const wire = "weft shm 2\n\x00\xC4" + `{"from":"127.0.0.1:1","to":"[::1]:2","data":"aGk=","reads":1,"inbound_reads":2,"timeout":3,` +
 		`"retries":4,"rnr_retries":5,"rnr_delay":6,"rejected":true,"queue_pair":7,"qkey":8,"device":9,"memory":10}`
-	want := letter{netip.MustParseAddrPort("127.0.0.1:1"), netip.MustParseAddrPort("[::1]:2"), []byte("hi"), 1, 2, 3, 4, 5, 6, true, 7, 8, 9, 10}
+	want := hello{netip.MustParseAddrPort("127.0.0.1:1"), netip.MustParseAddrPort("[::1]:2"), []byte("hi"), 1, 2, 3, 4, 5, 6, true, 7, 8, 9, 10}
 	var sent bytes.Buffer
 	if err := want.send(&sent); err != nil || sent.String() != wire {
 		t.Errorf("it is sent as %q, %v", sent.String(), err)
 	}
-	var got letter
+	var got hello
 	if err := got.receive(strings.NewReader(wire)); err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("it is read as %+v, %v", got, err)
 	}
@@ -52,14 +52,14 @@ func TestAnOlderDialerIsToldTheVersion(t *testing.T) {
 	}
 }
 
-// An olderMeeting has a listener that answers in version 1.
-type olderMeeting struct{ meeting }
+// An olderConnector has a listener that answers in version 1.
+type olderConnector struct{ connector }
 
-func (olderMeeting) dial(context.Context, place) (net.Conn, error) {
+func (olderConnector) dial(context.Context, socketName) (net.Conn, error) {
 	dialer, listener := net.Pipe()
 	go func() {
 		defer listener.Close()
-		if new(letter).receive(listener) == nil {
+		if new(hello).receive(listener) == nil {
 			_, _ = io.WriteString(listener, "weft shm 1\n\x00\x00")
 		}
 	}()
@@ -67,7 +67,7 @@ func (olderMeeting) dial(context.Context, place) (net.Conn, error) {
 }
 
 func TestAnOlderListenerIsExplained(t *testing.T) {
-	_, err := (&device{meeting: olderMeeting{}}).call(t.Context(), place{spaceResolve, 1}, letter{})
+	_, err := (&device{connector: olderConnector{}}).call(t.Context(), socketName{spaceResolve, 1}, hello{})
 	if err == nil || !strings.Contains(err.Error(), `version "1" of shm, and this one "2"`) {
 		t.Errorf("the error is %v", err)
 	}
@@ -79,10 +79,10 @@ func TestTheMemoryOfVersion2KeepsItsLayout(t *testing.T) {
 		reflect.TypeFor[controls]():     "consumed 0+16, ending 128+4, denies 132+4, sources 136+8, slot 144+4, of 256",
 		reflect.TypeFor[doorbell]():     "sleep 0+4, summary 128+1024, ready 1152+65536, of 66688",
 		reflect.TypeFor[record]():       "kind 0+1, flags 1+1, size 4+4, length 8+4, start 12+4, key 16+4, immediate 20+4, address 24+8, of 32",
-		reflect.TypeFor[gate]():         "open 0+4, of 4",
+		reflect.TypeFor[regionHeader](): "generation 0+4, of 4",
 		reflect.TypeFor[pull]():         "offset 0+8, source 8+4, size 12+4, of 16",
-		reflect.TypeFor[deed]():         "token 0+16, length 16+8, process 24+4, fd 28+4, term 32+4, of 40",
-		reflect.TypeFor[rosterMemory](): "joins 0+8192, members 8192+262144, of 270336",
+		reflect.TypeFor[regionHandle](): "token 0+16, length 16+8, process 24+4, fd 28+4, generation 32+4, of 40",
+		reflect.TypeFor[groupMemory]():  "joins 0+8192, members 8192+262144, of 270336",
 	} {
 		var got strings.Builder
 		for f := range shared.Fields() {

@@ -14,13 +14,13 @@ import (
 	"github.com/weft-rdma/weft/internal/driver"
 )
 
-// Each side of a handshake sends the magic, a 16-bit length and a letter in JSON.
+// Each side of a handshake sends the magic, a 16-bit length and a hello in JSON.
 // For a pipe, the dialer then gives its memory, and each side its doorbell.
 const (
-	family    = "weft shm " // which every version starts with
-	version   = "2"
-	magic     = family + version + "\n"
-	maxLetter = 4096
+	family   = "weft shm " // which every version starts with
+	version  = "2"
+	magic    = family + version + "\n"
+	maxHello = 4096
 )
 
 var (
@@ -28,8 +28,8 @@ var (
 	errOtherVersion = errors.New("the peer is another release of weft")
 )
 
-// A letter is a request, or the answer to one.
-type letter struct {
+// A hello is a request, or the answer to one.
+type hello struct {
 	From netip.AddrPort `json:"from,omitzero"`
 	To   netip.AddrPort `json:"to,omitzero"`
 	Data []byte         `json:"data,omitzero"`
@@ -49,14 +49,14 @@ type letter struct {
 	Memory uint64 `json:"memory,omitzero"` // the id of the pipe's
 }
 
-func letterOf(c driver.ConnConfig) letter {
-	return letter{
+func helloOf(c driver.ConnConfig) hello {
+	return hello{
 		Data: c.Data, Reads: driver.Count(c.MaxReads), InboundReads: driver.Count(c.MaxInboundReads), Timeout: c.Timeout,
 		Retries: driver.Count(c.Retries), RNRRetries: driver.Count(c.RNRRetries), RNRDelay: c.RNRDelay,
 	}
 }
 
-func (l *letter) config() driver.ConnConfig {
+func (l *hello) config() driver.ConnConfig {
 	count := func(n, limit int) int { return driver.CountOrNone(min(driver.Count(n), limit)) }
 	return driver.ConnConfig{
 		Data: l.Data, MaxReads: count(l.Reads, reliable.MaxReads), MaxInboundReads: count(l.InboundReads, reliable.MaxReads),
@@ -64,7 +64,7 @@ func (l *letter) config() driver.ConnConfig {
 	}
 }
 
-func (l *letter) send(to io.Writer) error {
+func (l *hello) send(to io.Writer) error {
 	text, err := json.Marshal(l)
 	if err == nil {
 		_, err = to.Write(append(binary.BigEndian.AppendUint16([]byte(magic), uint16(len(text))), text...))
@@ -72,7 +72,7 @@ func (l *letter) send(to io.Writer) error {
 	return err
 }
 
-func (l *letter) receive(from io.Reader) error {
+func (l *hello) receive(from io.Reader) error {
 	var header [len(magic) + 2]byte
 	if _, err := io.ReadFull(from, header[:]); err != nil {
 		return err
@@ -82,7 +82,7 @@ func (l *letter) receive(from io.Reader) error {
 	case theirs != magic && strings.HasPrefix(theirs, family):
 		return fmt.Errorf("%w: it speaks version %q of shm, and this one %q: upgrade the older, or use roce or iwarp",
 			errOtherVersion, strings.TrimSpace(theirs[len(family):]), version)
-	case theirs != magic || size > maxLetter:
+	case theirs != magic || size > maxHello:
 		return errNotWeft
 	}
 	text := make([]byte, size)

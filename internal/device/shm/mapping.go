@@ -21,51 +21,51 @@ const (
 	maxMappings = 256
 )
 
-// A gate starts the page before a shared region.
-type gate struct {
-	open atomic.Uint32 // the term of the deeds that hold, or 0
+// A regionHeader starts the page before a shared region.
+type regionHeader struct {
+	generation atomic.Uint32 // of the handles that hold, or 0
 }
 
-func gateOf(memory []byte) *gate { return (*gate)(unsafe.Pointer(&memory[0])) }
+func headerOf(memory []byte) *regionHeader { return (*regionHeader)(unsafe.Pointer(&memory[0])) }
 
-// A deed is the payload of a kindRegion or kindSource record: where to find a region.
-type deed struct {
+// A regionHandle is the payload of a kindRegion or kindSource record: where to find a region.
+type regionHandle struct {
 	token       [16]byte
 	length      uint64
 	process, fd int32
-	term        uint32
+	generation  uint32
 	_           [4]byte
 }
 
-const deedSize = int(unsafe.Sizeof(deed{}))
+const regionHandleSize = int(unsafe.Sizeof(regionHandle{}))
 
 // A sharedRegion is a region of this process that peers may map.
 type sharedRegion struct {
 	device  *device
-	gate    *gate // nil once it is closed
+	header  *regionHeader // nil once it is closed
 	address uint64
-	deed    deed
+	handle  regionHandle
 }
 
 // Recall swaps, since unlike a store that keeps the program's later stores behind it.
 func (r *sharedRegion) Recall() {
-	r.deed.term = max(r.deed.term+1, 1)
-	r.gate.open.Swap(r.deed.term)
+	r.handle.generation = max(r.handle.generation+1, 1)
+	r.header.generation.Swap(r.handle.generation)
 }
 
 func (r *sharedRegion) Revoke() {
 	if !r.device.Closed { // else its connections are about to end, which is what their peers should report
-		r.gate.open.Swap(0)
+		r.header.generation.Swap(0)
 	}
-	r.gate = nil
+	r.header = nil
 	r.closeFile()
 }
 
-// offer puts a record with the region's deed, and reports whether there was room.
+// offer puts a record with the region's handle, and reports whether there was room.
 func (r *sharedRegion) offer(p *pipe, ring int, kind kind, key uint32) bool {
-	room, ok := p.put(ring, &record{kind: kind, size: uint32(deedSize), key: key, address: r.address})
+	room, ok := p.put(ring, &record{kind: kind, size: uint32(regionHandleSize), key: key, address: r.address})
 	if ok {
-		*(*deed)(unsafe.Pointer(&room[0])) = r.deed
+		*(*regionHandle)(unsafe.Pointer(&room[0])) = r.handle
 	}
 	return ok
 }
@@ -75,23 +75,23 @@ func (r *sharedRegion) offset(buffer []byte) uint64 { return interval.Address(bu
 
 // A mapping is a peer's region in this process.
 type mapping struct {
-	memory  []byte // the gate's page, and data
-	data    []byte
-	address uint64
-	term    uint32
+	memory     []byte // the header's page, and data
+	data       []byte
+	address    uint64
+	generation uint32
 }
 
 // mapOffered maps the region that a record offers, or returns nil.
 func (d *device) mapOffered(r *record, payload []byte) *mapping {
-	if len(payload) != deedSize || !d.direct {
+	if len(payload) != regionHandleSize || !d.direct {
 		return nil
 	}
-	offered := *(*deed)(unsafe.Pointer(&payload[0]))
+	offered := *(*regionHandle)(unsafe.Pointer(&payload[0]))
 	memory, data := mapRegion(&offered)
 	if memory == nil {
 		return nil
 	}
-	return &mapping{memory, data, r.address, offered.term}
+	return &mapping{memory, data, r.address, offered.generation}
 }
 
 func (m *mapping) close() {
@@ -100,12 +100,12 @@ func (m *mapping) close() {
 	}
 }
 
-// currentTerm returns what the gate holds after all earlier loads. Go has no
+// currentGeneration returns what the header holds after all earlier loads. Go has no
 // fence, but an atomic store follows those, and precedes an atomic load.
-func (m *mapping) currentTerm() uint32 {
+func (m *mapping) currentGeneration() uint32 {
 	var fence atomic.Uint32
 	fence.Store(0)
-	return gateOf(m.memory).open.Load()
+	return headerOf(m.memory).generation.Load()
 }
 
 // part returns n bytes at offset, or nil if they are out of bounds.
@@ -116,25 +116,25 @@ func (m *mapping) part(offset, n uint64) []byte {
 	return m.data[offset:][:n]
 }
 
-// lend offers the peer the region that it reads with r, if that is shared and there is room.
-func (c *channel) lend(r *record) {
+// offerForReads offers the peer the region that it reads with r, if that is shared and there is room.
+func (c *channel) offerForReads(r *record) {
 	if r.length == 0 {
 		return
 	}
 	region, _ := c.SharedBy(r.key).(*sharedRegion)
-	if region == nil || c.lent[region] == region.deed.term || !region.offer(&c.pipe, responses, kindRegion, r.key) {
+	if region == nil || c.offered[region] == region.handle.generation || !region.offer(&c.pipe, responses, kindRegion, r.key) {
 		return
 	}
-	if c.lent == nil || len(c.lent) == maxMappings {
-		c.lent = map[*sharedRegion]uint32{}
+	if c.offered == nil || len(c.offered) == maxMappings {
+		c.offered = map[*sharedRegion]uint32{}
 	}
-	c.lent[region] = region.deed.term
+	c.offered[region] = region.handle.generation
 }
 
-// adopt maps a region that the peer lends. If it cannot, the ring goes on serving.
+// adopt maps a region that the peer offers. If it cannot, the ring goes on serving.
 func (c *channel) adopt(r *record, payload []byte) {
 	for key, m := range c.mapped {
-		if key == r.key || m.currentTerm() != m.term || len(c.mapped) >= maxMappings {
+		if key == r.key || m.currentGeneration() != m.generation || len(c.mapped) >= maxMappings {
 			m.close()
 			delete(c.mapped, key)
 		}
@@ -171,7 +171,7 @@ func (c *channel) mappingFor(s *soft.Send) *mapping {
 
 func (c *channel) mayRead(m *mapping) bool {
 	peer := c.pipe.peer
-	return m.currentTerm() == m.term && peer.ending.Load() == 0 && driver.Access(peer.denies.Load())&driver.RemoteRead == 0
+	return m.currentGeneration() == m.generation && peer.ending.Load() == 0 && driver.Access(peer.denies.Load())&driver.RemoteRead == 0
 }
 
 // readDirectly does the next part of s from m, and returns how many bytes, or false if the right to it has ended.

@@ -47,8 +47,8 @@ func openNamed(name string, size int) ([]byte, error) {
 	return mapFile(int(file.Fd()), size)
 }
 
-// realm names the user and, where there are any, the network namespace.
-func realm() string {
+// userScope names the user and, where there are any, the network namespace.
+func userScope() string {
 	var namespace unix.Stat_t
 	_ = unix.Stat("/proc/self/ns/net", &namespace) // without one it is 0
 	return fmt.Sprintf("%d-%d", os.Geteuid(), namespace.Ino)

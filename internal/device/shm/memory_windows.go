@@ -27,8 +27,8 @@ func openNamed(name string, size int) ([]byte, error) {
 	return s.Map(size)
 }
 
-// realm names the user.
-func realm() string {
+// userScope names the user.
+func userScope() string {
 	user, err := winshm.User()
 	if err != nil { // which createNamed will report
 		return ""

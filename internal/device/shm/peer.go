@@ -36,7 +36,7 @@ type peerSocket struct {
 }
 
 // peerOf returns the other device of a handshake, and takes over its doorbell.
-func (d *device) peerOf(v *visit) *peer {
+func (d *device) peerOf(v *handshake) *peer {
 	key := peerKey{v.request.Device, v.dialed}
 	if v.dialed {
 		key.id = v.answer.Device

@@ -39,7 +39,7 @@ type pipe struct {
 func endsOf(memory []byte) *[2]controls { return (*[2]controls)(unsafe.Pointer(&memory[0])) }
 
 // open readies p from a handshake, all of which it takes over, also if it fails.
-func (p *pipe) open(v *visit, u user) error {
+func (p *pipe) open(v *handshake, u user) error {
 	d, ends, side := v.device, endsOf(v.memory), 1
 	if v.dialed {
 		side = 0

@@ -74,7 +74,7 @@ func (c *channel) putPull(s *soft.Send, r *record, from pull) bool {
 
 // offerSource gives region the number of one that has closed, or a new one, if there is any.
 func (c *channel) offerSource(region *sharedRegion) {
-	i := slices.IndexFunc(c.sources, func(s source) bool { return s.region.gate == nil })
+	i := slices.IndexFunc(c.sources, func(s source) bool { return s.region.header == nil })
 	if i < 0 {
 		i = len(c.sources)
 	}
@@ -133,7 +133,7 @@ func (c *channel) executePull(r *record, from pull) (bool, error) {
 
 // mayPull reports whether the peer's write from m is still under way.
 func (c *channel) mayPull(m *mapping) bool {
-	closed := m.currentTerm() == 0
+	closed := m.currentGeneration() == 0
 	if c.pipe.peer.ending.Load() != 0 {
 		return false
 	}

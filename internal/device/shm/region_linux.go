@@ -42,9 +42,9 @@ func (d *device) shareRegion(size int, access driver.Access) ([]byte, soft.Share
 	}
 	page := os.Getpagesize()
 	total := page + (size+page-1)/page*page
-	r := &sharedRegion{device: d, deed: deed{length: uint64(size), process: int32(os.Getpid()), term: 1}}
-	_, _ = rand.Read(r.deed.token[:]) // it cannot fail
-	fd, err := newFile(fileName(r.deed.token), total)
+	r := &sharedRegion{device: d, handle: regionHandle{length: uint64(size), process: int32(os.Getpid()), generation: 1}}
+	_, _ = rand.Read(r.handle.token[:]) // it cannot fail
+	fd, err := newFile(fileName(r.handle.token), total)
 	if err != nil {
 		return nil, nil
 	}
@@ -63,8 +63,8 @@ func (d *device) shareRegion(size int, access driver.Access) ([]byte, soft.Share
 		}
 	})
 	sharedRegions.Add(1)
-	r.deed.fd, r.gate, r.address = int32(fd), gateOf(memory), interval.Address(memory[page:])
-	r.gate.open.Store(r.deed.term)
+	r.handle.fd, r.header, r.address = int32(fd), headerOf(memory), interval.Address(memory[page:])
+	r.header.generation.Store(r.handle.generation)
 	return memory[page:][:size:size], r
 }
 
@@ -81,13 +81,13 @@ func overlay(memory []byte, fd, flags int) bool {
 }
 
 func (r *sharedRegion) closeFile() {
-	unix.Close(int(r.deed.fd))
+	unix.Close(int(r.handle.fd))
 	sharedRegions.Add(-1)
 }
 
 // mapRegion maps a peer's region for reading, or returns nil. The system refuses
 // if this process may not look into the peer's, or cannot see it.
-func mapRegion(d *deed) (memory, data []byte) {
+func mapRegion(d *regionHandle) (memory, data []byte) {
 	path := fmt.Sprintf("/proc/%d/fd/%d", d.process, d.fd)
 	// The descriptor may have been reused: before it is opened, and while it is.
 	isRegion := func(link string) bool {

@@ -115,7 +115,7 @@ func (c *channel) executeRead(r *record) (bool, error) {
 		return false, err
 	}
 	if c.answered == 0 {
-		c.lend(r)
+		c.offerForReads(r)
 	}
 	for budget := turnBytes; budget > 0; budget -= maxChunk {
 		rest := memory[c.answered:]

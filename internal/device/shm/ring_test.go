@@ -95,22 +95,22 @@ func framed(text []byte) []byte {
 	return append(binary.BigEndian.AppendUint16([]byte(magic), uint16(len(text))), text...)
 }
 
-func TestALetterSurvivesTheSocket(t *testing.T) {
-	sent := letter{netip.MustParseAddrPort("127.0.0.1:1"), netip.MustParseAddrPort("[::1]:2"), make([]byte, maxConnData), 1, 2, 3, 4, 5, 6, true, 7, 8, 1<<64 - 1, 9}
+func TestAHelloSurvivesTheSocket(t *testing.T) {
+	sent := hello{netip.MustParseAddrPort("127.0.0.1:1"), netip.MustParseAddrPort("[::1]:2"), make([]byte, maxConnData), 1, 2, 3, 4, 5, 6, true, 7, 8, 1<<64 - 1, 9}
 	var socket bytes.Buffer
-	var got letter
+	var got hello
 	if err := sent.send(&socket); err != nil || got.receive(&socket) != nil || !reflect.DeepEqual(got, sent) {
 		t.Errorf("got %+v, %v", got, err)
 	}
 }
 
-func FuzzLetter(f *testing.F) {
+func FuzzHello(f *testing.F) {
 	for _, text := range []string{`{}`, `null`, `[`, `{"reads":999,"inbound_reads":-5,"timeout":-1,"retries":99,"data":"aGk="}`, `{"from":"[fe80::1%\u001b]:1"}`} {
 		f.Add([]byte(text))
 	}
 	f.Fuzz(func(t *testing.T, text []byte) {
 		for _, stream := range [][]byte{text, framed(text)} {
-			var l letter
+			var l hello
 			if l.receive(bytes.NewReader(stream)) != nil {
 				continue
 			}

@@ -7,11 +7,11 @@ import (
 	"github.com/weft-rdma/weft/internal/driver"
 )
 
-var systemMeeting meeting = namedMeeting{}
+var systemConnector connector = namedConnector{}
 
 // Here no memory can be both shared and the collector's, so all goes through the rings.
 const canShareRegions = false
 
 func (*device) shareRegion(int, driver.Access) ([]byte, soft.Shared) { return nil, nil }
 func (*sharedRegion) closeFile()                                     {}
-func mapRegion(*deed) (memory, data []byte)                          { return nil, nil }
+func mapRegion(*regionHandle) (memory, data []byte)                  { return nil, nil }

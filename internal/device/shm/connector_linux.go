@@ -14,19 +14,19 @@ import (
 	"github.com/weft-rdma/weft/internal/driver"
 )
 
-var systemMeeting meeting = abstractMeeting{}
+var systemConnector connector = abstractConnector{}
 
-// An abstractMeeting uses abstract Unix sockets, and passes a file that has no
+// An abstractConnector uses abstract Unix sockets, and passes a file that has no
 // name. Neither can be left behind, and neither needs a right to the other process.
-type abstractMeeting struct{}
+type abstractConnector struct{}
 
-func (abstractMeeting) address(at place) string {
+func (abstractConnector) address(at socketName) string {
 	return fmt.Sprintf("@weft/%d/%c%d", os.Geteuid(), at.space, at.number)
 }
 
-func (abstractMeeting) rosterName() string { return "weft-groups-1-" + realm() }
+func (abstractConnector) groupTableName() string { return "weft-groups-1-" + userScope() }
 
-func (m abstractMeeting) listen(at place) (net.Listener, error) {
+func (m abstractConnector) listen(at socketName) (net.Listener, error) {
 	sockets, err := net.Listen("unix", m.address(at))
 	if err != nil {
 		return nil, err
@@ -47,7 +47,7 @@ func (l ownListener) Accept() (net.Conn, error) {
 	}
 }
 
-func (m abstractMeeting) dial(ctx context.Context, at place) (net.Conn, error) {
+func (m abstractConnector) dial(ctx context.Context, at socketName) (net.Conn, error) {
 	for {
 		socket, err := new(net.Dialer).DialContext(ctx, "unix", m.address(at))
 		switch {
@@ -70,7 +70,7 @@ func sameUser(socket net.Conn) (same bool) {
 	}) == nil && same
 }
 
-func (abstractMeeting) create(_ uint64, size int) (sharedFile, error) {
+func (abstractConnector) create(_ uint64, size int) (sharedFile, error) {
 	fd, err := newFile("weft", size)
 	if err != nil {
 		return sharedFile{}, err
@@ -82,7 +82,7 @@ func (abstractMeeting) create(_ uint64, size int) (sharedFile, error) {
 	return sharedFile{memory, func() { unix.Close(fd) }, fd}, err
 }
 
-func (abstractMeeting) give(socket net.Conn, file sharedFile) {
+func (abstractConnector) give(socket net.Conn, file sharedFile) {
 	if _, _, err := socket.(*net.UnixConn).WriteMsgUnix([]byte{0}, unix.UnixRights(file.fd), nil); err != nil {
 		_ = socket.(*net.UnixConn).CloseWrite() // so that the peer does not wait, if it is still there
 	}
@@ -90,7 +90,7 @@ func (abstractMeeting) give(socket net.Conn, file sharedFile) {
 
 var errNoFile = errors.New("the peer passed no memory")
 
-func (abstractMeeting) take(socket net.Conn, _ uint64, size int) ([]byte, error) {
+func (abstractConnector) take(socket net.Conn, _ uint64, size int) ([]byte, error) {
 	control := make([]byte, unix.CmsgSpace(4))
 	_, n, _, _, err := socket.(*net.UnixConn).ReadMsgUnix(make([]byte, 1), control)
 	messages, _ := unix.ParseSocketControlMessage(control[:n])

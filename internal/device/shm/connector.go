@@ -8,31 +8,31 @@ import (
 	"sync"
 )
 
-// A place is where a listener is found.
-type place struct {
+// A socketName is where a listener is found.
+type socketName struct {
 	space  byte
 	number uint16
 }
 
-// The spaces of places.
+// The spaces of socket names.
 const (
 	spaceConnect  = 'c' // by port
 	spaceResolve  = 'r' // by port
 	spaceDatagram = 'd' // by block of queue-pair numbers
 )
 
-// A meeting is a system's way for two processes of one user to find each other and share memory.
-type meeting interface {
-	listen(at place) (net.Listener, error)
-	dial(ctx context.Context, at place) (net.Conn, error)
+// A connector is a system's way for two processes of one user to find each other and share memory.
+type connector interface {
+	listen(at socketName) (net.Listener, error)
+	dial(ctx context.Context, at socketName) (net.Conn, error)
 	// create makes memory that a peer can take by a random id, until its file is closed.
 	create(id uint64, size int) (sharedFile, error)
 	// give hands a file to the peer, which is where a failure shows.
 	give(socket net.Conn, file sharedFile)
 	// take is the other side of give.
 	take(socket net.Conn, id uint64, size int) ([]byte, error)
-	// rosterName is the same for all whose places are the same.
-	rosterName() string
+	// groupTableName is the same for all whose socket names are the same.
+	groupTableName() string
 }
 
 // A sharedFile is a mapping, and what lets others map it too.
@@ -47,14 +47,14 @@ func (f sharedFile) release() {
 	f.close()
 }
 
-// A namedMeeting needs only loopback TCP and memory with a random name. The
+// A namedConnector needs only loopback TCP and memory with a random name. The
 // system lets no other user open that.
-type namedMeeting struct{}
+type namedConnector struct{}
 
 // firstBlockPort is the TCP port of block 0.
 const firstBlockPort = 0x5000
 
-func (namedMeeting) address(at place) string {
+func (namedConnector) address(at socketName) string {
 	switch at.space {
 	case spaceResolve: // to keep the two sets of ports apart
 		return netip.AddrPortFrom(netip.IPv6Loopback(), at.number).String()
@@ -64,13 +64,13 @@ func (namedMeeting) address(at place) string {
 	return netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), at.number).String()
 }
 
-func (namedMeeting) rosterName() string { return "weft-groups-1-named-" + realm() }
+func (namedConnector) groupTableName() string { return "weft-groups-1-named-" + userScope() }
 
-func (m namedMeeting) listen(at place) (net.Listener, error) {
+func (m namedConnector) listen(at socketName) (net.Listener, error) {
 	return (&net.ListenConfig{KeepAlive: -1}).Listen(context.Background(), "tcp", m.address(at))
 }
 
-func (m namedMeeting) dial(ctx context.Context, at place) (net.Conn, error) {
+func (m namedConnector) dial(ctx context.Context, at socketName) (net.Conn, error) {
 	return (&net.Dialer{KeepAlive: -1}).DialContext(ctx, "tcp", m.address(at))
 }
 
@@ -80,13 +80,13 @@ func memoryName(id uint64) string { return fmt.Sprintf("%s%016x", memoryPrefix, 
 
 var abandoned sync.Once
 
-func (namedMeeting) create(id uint64, size int) (sharedFile, error) {
+func (namedConnector) create(id uint64, size int) (sharedFile, error) {
 	abandoned.Do(removeAbandoned)
 	return createNamed(memoryName(id), size)
 }
 
-func (namedMeeting) give(net.Conn, sharedFile) {}
+func (namedConnector) give(net.Conn, sharedFile) {}
 
-func (namedMeeting) take(_ net.Conn, id uint64, size int) ([]byte, error) {
+func (namedConnector) take(_ net.Conn, id uint64, size int) ([]byte, error) {
 	return openNamed(memoryName(id), size)
 }
