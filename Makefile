@@ -140,8 +140,9 @@ vm: command
 	@echo "Booting. Then: guest 'LINE' runs a line in the machine at 192.0.2.2, and exit stops it."
 	PEER_DEVICES=rxe test/rig/kernel-peer bash
 
-# Beside libfabric, UCX and iperf3, which test/bench/setup installs. BENCH has flags and prefixes of rows: try BENCH=-h.
-bench:
+# Beside libfabric, UCX, iperf3 and package net, with what test/bench/setup installs. BENCH has flags and prefixes of rows: try BENCH=-h.
+bench: build
+	go build -o bin/bench-apps ./test/bench/apps
 	go run ./test/bench $(BENCH)
 
 # Some tests measure the whole machine, so the packages take turns.

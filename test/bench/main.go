@@ -1,14 +1,8 @@
 //go:build linux
 
-// Command bench holds weft against libfabric, UCX, iperf3 and bare sockets, and
-// against itself under harder conditions. Run it in the module: make bench.
-//
-// A machine's speed may drift by a factor of two within a minute. So a row runs
-// weft and its peers in turn, several times, and reports the median of the
-// ratios to the best of those peers. Each run has a network namespace of its
-// own with only loopback, and its ends are on CPUs 0 and 1 unless the row is
-// about that. Latency is half a round trip of 64 bytes, rate is messages of 64
-// bytes, and bandwidth is messages of 1 MiB.
+// Command bench holds weft against libfabric, UCX, iperf3, package net and bare
+// sockets. Run it by make bench, which builds the programs that it measures.
+// docs/performance.md has the method.
 //
 // The exit status is 1 if a row fails or misses its target.
 package main
@@ -19,90 +13,96 @@ import (
 	"fmt"
 	"log"
 	"os"
-	"os/exec"
-	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
 	"time"
 )
 
 var (
 	rounds      = flag.Int("rounds", 5, "how many times each row runs")
-	duration    = flag.Duration("time", time.Second, "how long each run of weft lasts")
-	weftProgram = flag.String("weft", "", "use this `PROGRAM`, and do not build cmd/weft (the rows 'allocating' do not use it)")
+	sizeList    = flag.String("sizes", "1024,4096,16384,65536,262144", "the `BYTES` of the rows size-")
+	duration    = flag.Duration("time", 700*time.Millisecond, "how long each run of weft bench lasts")
 	peersPrefix = flag.String("peers", "/var/cache/weft-peers", "the `PREFIX` of libfabric and UCX; what is not there comes from the system")
-	jsonFile    = flag.String("json", "", "write the figures of every run to this `FILE`")
-	plotFile    = flag.String("plot", "", "draw the rows that have a target in this SVG `FILE`")
-	fromFile    = flag.String("from", "", "take the figures from this JSON `FILE`, and measure nothing")
-	onlyList    = flag.Bool("list", false, "print the rows with their peers, and measure nothing")
+	resultsFile = flag.String("results", "", "add the figures to this JSON `FILE`, in place of those that it has of the same rows")
+	onlyDocs    = flag.Bool("docs", false, "write the table and the plot of "+pageFile+" from -results, and measure nothing")
+	onlyList    = flag.Bool("list", false, "print the rows with their targets and peers, and measure nothing")
 )
 
 func main() {
 	log.SetFlags(0)
 	flag.Usage = func() {
-		fmt.Fprintln(os.Stderr, "Usage: bench [flags] [PREFIX...]\nMeasures the rows whose names start so, or all.")
+		fmt.Fprintln(os.Stderr, "Usage: make bench BENCH='[flags] [PREFIX...]'\nMeasures the rows whose names start so, or all.")
 		flag.PrintDefaults()
 	}
 	flag.Parse()
-	work := compare
-	if os.Getenv(probeVariable) != "" {
-		work = runProbe
-	}
-	if err := work(); err != nil {
+	if err := run(flag.Args()); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func compare() error {
-	rows, err := selectRows(flag.Args())
+func run(prefixes []string) error {
+	sizes, err := parseSizes(*sizeList)
 	if err != nil {
 		return err
 	}
-	if *onlyList {
+	rows, err := selectRows(allRows(sizes), prefixes)
+	if err != nil {
+		return err
+	}
+	switch name := os.Getenv(probeVariable); {
+	case name != "":
+		return runProbe(rows, name)
+	case *onlyList:
 		listRows(rows)
 		return nil
+	case *onlyDocs && (*resultsFile == "" || len(prefixes) > 0):
+		return errors.New("-docs needs -results, and takes no prefixes: the table has every row")
+	case *onlyDocs:
+		return writeDocs(rows, sizes)
+	case *rounds < 1 || *duration <= 0:
+		return errors.New("-rounds and -time must be above zero")
 	}
-	obtain := measureRows
-	if *fromFile != "" {
-		obtain = readReport
+	return compare(rows)
+}
+
+func parseSizes(list string) (sizes []int, err error) {
+	for word := range strings.SplitSeq(list, ",") {
+		size, err := strconv.Atoi(strings.TrimSpace(word))
+		if err != nil || size < 1 {
+			return nil, fmt.Errorf("-sizes has %q: give numbers of bytes, such as 4097,40000", word)
+		}
+		sizes = append(sizes, size)
 	}
-	report, err := obtain(rows)
+	slices.Sort(sizes)
+	return slices.Compact(sizes), nil
+}
+
+// compare saves after each group, so that an interrupted run keeps what it has measured.
+func compare(rows []row) error {
+	rep, err := continueReport(*resultsFile, describeSetting())
 	if err != nil {
 		return err
 	}
-	return errors.Join(save(*jsonFile, report.json), save(*plotFile, report.plot), report.verdict())
-}
-
-func measureRows(rows []row) (report, error) {
-	if *rounds < 1 || *duration <= 0 {
-		return report{}, errors.New("-rounds and -time must be above zero")
-	}
-	if *weftProgram == "" {
-		scratch, err := os.MkdirTemp("", "weft-bench")
-		if err != nil {
-			return report{}, err
+	fmt.Print(rep.Setting, "\n\n")
+	var missed []string
+	start := time.Now()
+	for _, group := range groupRows(rows) {
+		for i, res := range measure(group, *rounds, probe.isolated) {
+			r := group[i]
+			rep.Results[r.name] = res
+			fmt.Println(r.describe(res))
+			if !r.meets(res) {
+				missed = append(missed, r.name)
+			}
 		}
-		defer os.RemoveAll(scratch) //nolint:errcheck // It is only litter.
-		*weftProgram = filepath.Join(scratch, "weft")
-		if _, err := output(exec.Command("go", "build", "-buildvcs=false", "-o", *weftProgram, "github.com/weft-rdma/weft/cmd/weft")); err != nil {
-			return report{}, err
+		if err := rep.save(*resultsFile); err != nil {
+			return err
 		}
 	}
-	r := report{Setting: describeSetting()}
-	fmt.Print(r.Setting)
-	for _, row := range rows {
-		result := row.measure(*rounds, probe.isolated)
-		fmt.Println(result)
-		r.Results = append(r.Results, result)
+	fmt.Printf("\n%d of %d rows met, in %v\n", len(rows)-len(missed), len(rows), time.Since(start).Round(time.Second))
+	if len(missed) > 0 {
+		return errors.New("missed or failed: " + strings.Join(missed, " "))
 	}
-	return r, nil
-}
-
-func save(path string, render func() ([]byte, error)) error {
-	if path == "" {
-		return nil
-	}
-	content, err := render()
-	if err != nil {
-		return err
-	}
-	return os.WriteFile(path, content, 0o644)
+	return nil
 }

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -12,46 +13,64 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/weft-rdma/weft/internal/tool/bench"
 )
 
-// The systems that a user would pick instead.
-var (
-	libfabricTCPLatency = probe{"libfabric-tcp-latency", microseconds, fiPingpong("tcp", "msg", 64, 30_000, fiLatency)}
-	libfabricUDPLatency = probe{"libfabric-udp-latency", microseconds, fiPingpong("udp", "dgram", 64, 30_000, fiLatency)}
-	libfabricShmLatency = probe{"libfabric-shm-latency", microseconds, fiPingpong("shm", "rdm", 64, 500_000, fiLatency)}
-	// A ping-pong is the only form that fi_pingpong has.
-	libfabricShmBandwidth = probe{"libfabric-shm-bandwidth", megabytes, fiPingpong("shm", "rdm", 1<<20, 2000, fiBandwidth)}
-
-	ucxTCPLatency   = probe{"ucx-tcp-latency", microseconds, ucxPerftest("tcp", "tag_lat", 64, 30_000, ucxLatency)}
-	ucxShmLatency   = probe{"ucx-shm-latency", microseconds, ucxPerftest("sm", "tag_lat", 64, 500_000, ucxLatency)}
-	ucxShmBandwidth = probe{"ucx-shm-bandwidth", megabytes, ucxPerftest("sm", "tag_bw", 1<<20, 5000, ucxBandwidth)}
-	ucxTCPRate      = probe{"ucx-tcp-rate", megamessages, ucxPerftest("tcp", "tag_bw", 64, 100_000, ucxRate)}
-	ucxShmRate      = probe{"ucx-shm-rate", megamessages, ucxPerftest("sm", "tag_bw", 64, 3_000_000, ucxRate)}
-
-	iperf3Bandwidth = probe{"iperf3-tcp-bandwidth", megabytes, func() (float64, error) {
-		return pair(5201, []string{"iperf3", "-s", "-1"}, []string{"iperf3", "-c", "127.0.0.1", "-l", "1M", "-t", "2", "-f", "m"}, iperf3Received)
-	}}
+const (
+	small = 64
+	large = 1 << 20
 )
 
-// A column is where a program prints a figure: in the last line that has the mark.
-type column struct {
-	mark  string
-	field int     // from 0, or if negative from the end
-	scale float64 // to the probe's unit
+// rivals returns what libfabric and UCX use where weft would use the device.
+func rivals(device, mode string, size int) []probe {
+	// The count is lowered for long messages, to keep a run short.
+	upTo := func(count int, bytes int64) int { return int(max(1, min(int64(count), bytes/int64(size)))) }
+	switch shm := device == "shm"; {
+	case mode == bench.Latency && shm:
+		n := upTo(500_000, 500e6)
+		return []probe{fiPingpong("shm", "rdm", size, n, fiLatency), ucxPerftest("sm", "tag_lat", size, n, ucxLatency)}
+	case mode == bench.Latency:
+		n := upTo(30_000, 500e6)
+		return []probe{fiPingpong("tcp", "msg", size, n, fiLatency), ucxPerftest("tcp", "tag_lat", size, n, ucxLatency)}
+	case mode == bench.Bandwidth && shm:
+		// A ping-pong is the only form that fi_pingpong has.
+		return []probe{fiPingpong("shm", "rdm", size, upTo(200_000, 2e9), fiBandwidth), ucxPerftest("sm", "tag_bw", size, upTo(2_000_000, 5e9), ucxBandwidth)}
+	case mode == bench.Bandwidth:
+		return []probe{ucxPerftest("tcp", "tag_bw", size, upTo(100_000, 2e9), ucxBandwidth)}
+	case shm:
+		return []probe{ucxPerftest("sm", "tag_bw", size, 3_000_000, ucxRate)}
+	}
+	return []probe{ucxPerftest("tcp", "tag_bw", size, 100_000, ucxRate)}
 }
 
+// A column is where a program prints a figure: in the last line that matches the mark.
+type column struct {
+	mark  *regexp.Regexp
+	field int     // from 0, or if negative from the end
+	scale float64 // to the unit
+	unit  string
+}
+
+const mebibyte = 1.048576 // in MB: it is the MB of UCX and perftest
+
 var (
-	fiLatency      = column{"", -2, 1}
-	fiBandwidth    = column{"", -3, 1}
-	ucxLatency     = column{"Final:", 4, 1}
-	ucxBandwidth   = column{"Final:", 6, 1.048576} // its MB has 2^20 bytes
-	ucxRate        = column{"Final:", 8, 1e-6}
-	iperf3Received = column{"receiver", 6, 1.0 / 8}
+	anyLine, finalLine, numberLine = regexp.MustCompile(`.`), regexp.MustCompile(`^Final:`), regexp.MustCompile(`^\s*\d+\s`)
+
+	fiLatency         = column{anyLine, -2, 1, microseconds}
+	fiBandwidth       = column{anyLine, -3, 1, megabytes}
+	ucxLatency        = column{finalLine, 4, 1, microseconds}
+	ucxBandwidth      = column{finalLine, 6, mebibyte, megabytes}
+	ucxRate           = column{finalLine, 8, 1e-6, megamessages}
+	perftestLatency   = column{numberLine, 5, 1, microseconds}
+	perftestBandwidth = column{numberLine, 3, mebibyte, megabytes}
+	perftestRate      = column{numberLine, 4, 1, megamessages}
+	iperf3Received    = column{regexp.MustCompile(`receiver`), 6, 1.0 / 8, megabytes}
 )
 
 func (c column) read(text string) (float64, error) {
 	for _, line := range slices.Backward(strings.Split(strings.TrimSpace(text), "\n")) {
-		if !strings.Contains(line, c.mark) {
+		if !c.mark.MatchString(line) {
 			continue
 		}
 		fields, at := strings.Fields(line), c.field
@@ -68,19 +87,24 @@ func (c column) read(text string) (float64, error) {
 	return 0, fmt.Errorf("no figure in %q", text)
 }
 
-func fiPingpong(provider, endpoint string, size, iterations int, figure column) func() (float64, error) {
-	return func() (float64, error) {
-		server := libfabric("fi_pingpong", "-p", provider, "-e", endpoint, "-S", strconv.Itoa(size), "-I", strconv.Itoa(iterations))
-		return pair(47592, server, slices.Concat(server, []string{"127.0.0.1"}), figure)
-	}
+func fiPingpong(provider, endpoint string, size, iterations int, figure column) probe {
+	server := libfabric("fi_pingpong", "-p", provider, "-e", endpoint, "-S", strconv.Itoa(size), "-I", strconv.Itoa(iterations))
+	return pairProbe("libfabric "+provider, 47592, server, slices.Concat(server, []string{"127.0.0.1"}), figure)
 }
 
-func ucxPerftest(transports, test string, size, iterations int, figure column) func() (float64, error) {
-	return func() (float64, error) {
-		server := []string{"env", "UCX_TLS=" + transports, peerProgram("ucx_perftest")}
-		client := []string{"127.0.0.1", "-t", test, "-s", strconv.Itoa(size), "-n", strconv.Itoa(iterations), "-w", "100"}
-		return pair(13337, server, slices.Concat(server, client), figure)
-	}
+func ucxPerftest(transports, test string, size, iterations int, figure column) probe {
+	server := []string{"env", "UCX_TLS=" + transports, peerProgram("ucx_perftest")}
+	client := []string{"127.0.0.1", "-t", test, "-s", strconv.Itoa(size), "-n", strconv.Itoa(iterations), "-w", "100"}
+	return pairProbe("UCX "+transports, 13337, server, slices.Concat(server, client), figure)
+}
+
+func iperf3() probe {
+	return pairProbe("iperf3", 5201, strings.Fields("iperf3 -s -1"), strings.Fields("iperf3 -c 127.0.0.1 -l 1M -t 2 -f m"), iperf3Received)
+}
+
+func pairProbe(label string, port int, server, client []string, figure column) probe {
+	return probe{name: strings.Join(client, " ") + " in " + figure.unit, label: label, unit: figure.unit,
+		run: func() (float64, error) { return pair(port, server, client, figure) }}
 }
 
 // libfabric returns the command line of one of its programs, on the library in the prefix.
@@ -108,8 +132,8 @@ func pair(port int, server, client []string, figure column) (float64, error) {
 	for !listens(port) {
 		select {
 		case err := <-ended:
-			return 0, fmt.Errorf("its server ended, and test/bench/setup installs it: %w", err)
-		case <-time.After(50 * time.Millisecond):
+			return 0, errors.Join(errors.New("its server ended before it listened; test/bench/setup installs it"), err)
+		case <-time.After(20 * time.Millisecond):
 		}
 	}
 	out, err := output(onCPU("1", client))

@@ -4,146 +4,152 @@ package main
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
-	"html"
 	"math"
-	"slices"
-	"strings"
+	"strconv"
+
+	"github.com/weft-rdma/weft/internal/tool/bench"
 )
 
-// The layout, in pixels.
+// The layout, in pixels. A cell is a panel with its title and labels.
 const (
-	plotWidth           = 860
-	margin              = 16
-	peerColumn          = 192
-	axisLeft, axisRight = 310, 730
-	lineHeight          = 22
+	legendHeight            = 36
+	cellWidth, cellHeight   = 300, 250
+	panelLeft, panelTop     = 58, 36
+	panelWidth, panelHeight = 216, 176
 )
 
 // The plot has a background of its own, since a page's theme may differ from the system's.
 const plotStyle = `<style>
-svg { --paper: #fff; --ink: #1f2328; --faint: #59636e; --grid: #d8dee4; --met: #0969da; --missed: #bc4c00 }
+text { font: 12px system-ui, sans-serif; fill: #59636e; dominant-baseline: central }
+.title { font-size: 13px; font-weight: 600; fill: #1f2328 } .end { text-anchor: end } .middle { text-anchor: middle }
+.paper { fill: #fff } .grid { stroke: #d8dee4 }
+.weft { stroke: #0969da; fill: #0969da; stroke-width: 2 } .peer { stroke: #bc4c00; fill: #fff; stroke-width: 2 }
+line.peer { stroke-dasharray: 5 4 }
 @media (prefers-color-scheme: dark) {
-  svg { --paper: #0d1117; --ink: #e6edf3; --faint: #9198a1; --grid: #30363d; --met: #58a6ff; --missed: #f0883e }
+  text { fill: #9198a1 } .title { fill: #e6edf3 } .paper { fill: #0d1117 } .grid { stroke: #30363d }
+  .weft { stroke: #58a6ff; fill: #58a6ff } .peer { stroke: #f0883e; fill: #0d1117 }
 }
-text { font: 13px system-ui, sans-serif; fill: var(--ink); dominant-baseline: central }
-.paper { fill: var(--paper) } .title { font-weight: 600 } .faint { fill: var(--faint) }
-.end { text-anchor: end } .middle { text-anchor: middle }
-.grid { stroke: var(--grid) } .parity { stroke: var(--faint) } .target { stroke: var(--ink); stroke-width: 2 }
-.met { stroke: var(--met); fill: var(--met); stroke-width: 2 }
-.missed { stroke: var(--missed); fill: var(--paper); stroke-width: 2 }
 </style>
 `
 
-// A canvas is the body of an SVG picture, filled from the top.
-type canvas struct {
-	bytes.Buffer
-	y float64
-}
+// A canvas is the body of an SVG picture.
+type canvas struct{ bytes.Buffer }
 
-// plot draws the rows that have a target.
-func (r report) plot() ([]byte, error) {
-	var latency, throughput []result
-	for _, result := range r.Results {
-		switch {
-		case result.Target == 0 || len(result.Peers) == 0:
-		case result.lessIsBetter():
-			latency = append(latency, result)
-		default:
-			throughput = append(throughput, result)
+type point struct{ x, y float64 }
+
+// plot draws the rows size-, with a panel for each mode and device.
+func (rep report) plot(sizes []int) []byte {
+	var c canvas
+	c.curve("weft", []point{{20, 20}, {50, 20}})
+	c.text("", point{62, 20}, "weft")
+	c.curve("peer", []point{{120, 20}, {150, 20}})
+	c.text("", point{162, 20}, "its best peer at each size: libfabric or UCX, over TCP or in shared memory")
+	for down, mode := range []string{bench.Latency, bench.Bandwidth} {
+		for across, device := range devices {
+			var ours, theirs []point
+			for _, size := range sizes {
+				r := sizeRow(device, mode, size)
+				if res := rep.Results[r.name]; res.failure() == "" {
+					o := r.outcome(res)
+					ours, theirs = append(ours, point{float64(size), o.weft}), append(theirs, point{float64(size), o.peer})
+				}
+			}
+			fmt.Fprintf(&c, `<g transform="translate(%d %d)">`+"\n", across*cellWidth+panelLeft, legendHeight+down*cellHeight+panelTop)
+			c.text("title", point{16 - panelLeft, -20}, fmt.Sprintf("%s %s, %s (%s is better)", device, mode, modes[mode].unit, []string{"lower", "higher"}[down]))
+			c.panel(ours, theirs)
+			c.WriteString("</g>\n")
 		}
 	}
-	if len(latency)+len(throughput) == 0 {
-		return nil, errors.New("there is nothing to plot: no row with a target was measured")
-	}
-	c := canvas{y: lineHeight}
-	c.panel("Latency, weft ÷ peer: further left is better", latency)
-	c.panel("Bandwidth and rate, weft ÷ peer: further right is better", throughput)
-	c.legend(r.Setting.Rounds)
-	return fmt.Appendf(nil, `<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%g" viewBox="0 0 %[1]d %[2]g" role="img">
-<title>The ratio of weft to the best of its peers in each case, with its range and its target</title>
+	return fmt.Appendf(nil, `<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" viewBox="0 0 %[1]d %[2]d" role="img">
+<title>Latency and bandwidth of weft's devices and their best peers, by the size of a message</title>
 %s<rect class="paper" width="100%%" height="100%%" rx="6"/>
 %s</svg>
-`, plotWidth, c.y+lineHeight, plotStyle, c.Bytes()), nil
+`, len(devices)*cellWidth, legendHeight+2*cellHeight, plotStyle, c.Bytes())
 }
 
-// An axis is logarithmic, between two powers of two.
-type axis struct{ low, high float64 }
-
-func axisFor(results []result) axis {
-	low, high := 0.5, 2.0
-	for _, r := range results {
-		low, high = min(low, r.Ratio.Low, r.Target), max(high, r.Ratio.High, r.Target)
-	}
-	return axis{math.Floor(math.Log2(low)), math.Ceil(math.Log2(high))}
-}
-
-func (a axis) x(ratio float64) float64 {
-	return axisLeft + (axisRight-axisLeft)*(math.Log2(ratio)-a.low)/(a.high-a.low)
-}
-
-func (c *canvas) panel(title string, results []result) {
-	if len(results) == 0 {
+// panel draws figures by ascending size, on logarithmic axes.
+func (c *canvas) panel(ours, theirs []point) {
+	if len(ours) == 0 {
+		c.text("middle", point{panelWidth / 2, panelHeight / 2}, "not measured")
 		return
 	}
-	device := func(r result) int { return slices.Index(devices, strings.Split(r.Name, "-")[0]) }
-	slices.SortStableFunc(results, func(a, b result) int { return device(a) - device(b) })
-	c.text(margin, "title", title)
-	c.y += lineHeight
-	a := axisFor(results)
-	for power := a.low; power <= a.high; power++ {
-		class, x := "grid", a.x(math.Exp2(power))
-		if power == 0 {
-			class = "parity"
-		}
-		c.text(x, "faint middle", fmt.Sprintf("%g×", math.Exp2(power)))
-		c.line(class, x, c.y+lineHeight/2, x, c.y+lineHeight*(float64(len(results))+0.5))
+	low, high := math.Inf(1), 0.0
+	for i := range ours {
+		low, high = min(low, ours[i].y, theirs[i].y), max(high, ours[i].y, theirs[i].y)
 	}
-	for _, r := range results {
-		c.y += lineHeight
-		c.text(margin, "", strings.ReplaceAll(r.Name, "-", " "))
-		c.text(peerColumn, "faint", peerLabel(r.Peers[0].Probe))
-		c.tick(a.x(r.Target))
-		c.mark(r.holds(), a.x(r.Ratio.Low), a.x(r.Ratio.Median), a.x(r.Ratio.High))
-		c.text(axisRight+56, "end", ratio(r.Ratio.Median))
-		if !r.holds() {
-			c.text(plotWidth-margin, "faint end", "missed")
+	ticks := ticksAround(low, high)
+	x := func(size float64) float64 { return panelWidth * fraction(size, ours[0].x, ours[len(ours)-1].x) }
+	y := func(figure float64) float64 {
+		return panelHeight * (1 - fraction(figure, ticks[0], ticks[len(ticks)-1]))
+	}
+	for _, tick := range ticks {
+		c.line("grid", point{0, y(tick)}, point{panelWidth, y(tick)})
+		c.text("end", point{-10, y(tick)}, strconv.FormatFloat(tick, 'g', 8, 64))
+	}
+	free := math.Inf(-1) // where the next label has room
+	for _, p := range ours {
+		if x(p.x) >= free {
+			c.text("middle", point{x(p.x), panelHeight + 16}, sizeLabel(int(p.x)))
+			free = x(p.x) + 42
 		}
 	}
-	c.y += 1.5 * lineHeight
-}
-
-// peerLabel returns the system and the transport that start a probe's name.
-func peerLabel(name string) string {
-	words := strings.Split(name, "-")
-	return strings.Join(words[:min(2, len(words))], " ")
-}
-
-func (c *canvas) legend(rounds int) {
-	c.mark(true, margin, margin+15, margin+30)
-	c.text(margin+40, "faint", fmt.Sprintf("median and range of %d rounds", rounds))
-	c.tick(axisLeft)
-	c.text(axisLeft+10, "faint", "target")
-	c.mark(false, axisLeft+100, axisLeft+115, axisLeft+130)
-	c.text(axisLeft+140, "faint", "misses its target")
-}
-
-func (c *canvas) mark(met bool, low, median, high float64) {
-	class := "missed"
-	if met {
-		class = "met"
+	place := func(figures []point) (pixels []point) {
+		for _, p := range figures {
+			pixels = append(pixels, point{x(p.x), y(p.y)})
+		}
+		return pixels
 	}
-	c.line(class, low, c.y, high, c.y)
-	fmt.Fprintf(c, `<circle class="%s" cx="%.1f" cy="%g" r="4"/>`+"\n", class, median, c.y)
+	c.curve("peer", place(theirs))
+	c.curve("weft", place(ours))
 }
 
-func (c *canvas) tick(x float64) { c.line("target", x, c.y-8, x, c.y+8) }
-
-func (c *canvas) line(class string, x1, y1, x2, y2 float64) {
-	fmt.Fprintf(c, `<line class="%s" x1="%.1f" y1="%g" x2="%.1f" y2="%g"/>`+"\n", class, x1, y1, x2, y2)
+// fraction returns how far a value is from low to high, on a logarithmic scale.
+func fraction(value, low, high float64) float64 {
+	if low == high {
+		return 0.5
+	}
+	return math.Log(value/low) / math.Log(high/low)
 }
 
-func (c *canvas) text(x float64, class, words string) {
-	fmt.Fprintf(c, `<text class="%s" x="%.1f" y="%g">%s</text>`+"\n", class, x, c.y, html.EscapeString(words))
+// ticksAround returns the shortest part of the series 1, 2, 5, 10 that spans low and high.
+func ticksAround(low, high float64) (ticks []float64) {
+	for power := int(math.Floor(math.Log10(low))); ; power++ {
+		for _, step := range []float64{1, 2, 5} {
+			tick := step * math.Pow10(power)
+			if tick <= low {
+				ticks = nil
+			}
+			if ticks = append(ticks, tick); tick >= high {
+				return ticks
+			}
+		}
+	}
+}
+
+func sizeLabel(size int) string {
+	switch {
+	case size%(1<<20) == 0:
+		return fmt.Sprint(size>>20, " MiB")
+	case size%(1<<10) == 0:
+		return fmt.Sprint(size>>10, " KiB")
+	}
+	return fmt.Sprint(size, " B")
+}
+
+func (c *canvas) curve(class string, points []point) {
+	for i, p := range points[1:] {
+		c.line(class, points[i], p)
+	}
+	for _, p := range points {
+		fmt.Fprintf(c, `<circle class="%s" cx="%.1f" cy="%.1f" r="3"/>`+"\n", class, p.x, p.y)
+	}
+}
+
+func (c *canvas) line(class string, from, to point) {
+	fmt.Fprintf(c, `<line class="%s" x1="%.1f" y1="%.1f" x2="%.1f" y2="%.1f"/>`+"\n", class, from.x, from.y, to.x, to.y)
+}
+
+func (c *canvas) text(class string, at point, words string) {
+	fmt.Fprintf(c, `<text class="%s" x="%.1f" y="%.1f">%s</text>`+"\n", class, at.x, at.y, words)
 }

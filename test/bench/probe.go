@@ -10,7 +10,6 @@ import (
 	"os/exec"
 	"slices"
 	"strconv"
-	"strings"
 	"syscall"
 	"time"
 
@@ -25,15 +24,19 @@ const (
 
 // A probe measures one figure.
 type probe struct {
-	name, unit string
-	run        func() (float64, error)
+	name  string // the same only for probes that do the same
+	label string // what the table calls it as a peer
+	unit  string
+	mtu   uint32 // of loopback, or 0 for the default
+	run   func() (float64, error)
 }
 
 // isolated runs the probe in a new process, on a network of its own.
 func (p probe) isolated() (float64, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
-	cmd := self(ctx, p.name)
+	cmd := endsWithParent(exec.CommandContext(ctx, "/proc/self/exe", os.Args[1:]...))
+	cmd.Env = append(os.Environ(), probeVariable+"="+p.name, "WEFT_FAULTS=", "WEFT_CAPTURE=", "WEFT_KEY=")
 	cmd.SysProcAttr.Cloneflags = syscall.CLONE_NEWNET
 	if os.Geteuid() != 0 {
 		cmd.SysProcAttr.Cloneflags |= syscall.CLONE_NEWUSER
@@ -52,28 +55,17 @@ func (p probe) isolated() (float64, error) {
 	return strconv.ParseFloat(string(out), 64)
 }
 
-// self returns the command that makes this program run a probe.
-func self(ctx context.Context, name string) *exec.Cmd {
-	cmd := leashed(exec.CommandContext(ctx, "/proc/self/exe", "-time", duration.String(), "-weft", *weftProgram, "-peers", *peersPrefix))
-	cmd.Env = append(os.Environ(), probeVariable+"="+name, "WEFT_FAULTS=", "WEFT_CAPTURE=")
-	return cmd
-}
-
 // runProbe is the other side of isolated.
-func runProbe() error {
-	name := os.Getenv(probeVariable)
-	if device, ok := strings.CutPrefix(name, listenerRole); ok {
-		return serve(device)
-	}
+func runProbe(rows []row, name string) error {
 	var probes []probe
-	for _, r := range allRows() {
+	for _, r := range rows {
 		probes = append(append(probes, r.probe), r.peers...)
 	}
 	at := slices.IndexFunc(probes, func(p probe) bool { return p.name == name })
 	if at < 0 {
 		return fmt.Errorf("there is no probe %q", name)
 	}
-	if err := raiseLoopback(); err != nil {
+	if err := raiseLoopback(probes[at].mtu); err != nil {
 		return fmt.Errorf("bring loopback up: %w", err)
 	}
 	figure, err := probes[at].run()
@@ -83,7 +75,7 @@ func runProbe() error {
 	return err
 }
 
-func raiseLoopback() error {
+func raiseLoopback(mtu uint32) error {
 	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM, 0)
 	if err != nil {
 		return err
@@ -93,19 +85,25 @@ func raiseLoopback() error {
 	if err != nil {
 		return err
 	}
+	if mtu != 0 {
+		request.SetUint32(mtu)
+		if err := unix.IoctlIfreq(fd, unix.SIOCSIFMTU, request); err != nil {
+			return err
+		}
+	}
 	request.SetUint16(unix.IFF_UP)
 	return unix.IoctlIfreq(fd, unix.SIOCSIFFLAGS, request)
 }
 
-// leashed makes a command end with this process.
-func leashed(cmd *exec.Cmd) *exec.Cmd {
+// endsWithParent makes a command end with this process.
+func endsWithParent(cmd *exec.Cmd) *exec.Cmd {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	return cmd
 }
 
 // output returns what a command prints, or an error with its complaint.
 func output(cmd *exec.Cmd) (string, error) {
-	out, err := leashed(cmd).Output()
+	out, err := endsWithParent(cmd).Output()
 	if err != nil {
 		return "", fmt.Errorf("%v: %w", cmd, explain(err))
 	}

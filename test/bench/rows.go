@@ -6,149 +6,193 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/weft-rdma/weft/internal/tool/bench"
 )
 
 // The units. Only of time is less better.
 const (
 	microseconds = "µs"
 	megabytes    = "MB/s"
-	megamessages = "Mmsg/s"
+	megamessages = "M/s"
+	kilocalls    = "k/s"
 )
 
-// A row holds one probe against the best of its peers, if it has any.
+// A row holds one probe against the best of its peers.
 type row struct {
 	name   string
 	probe  probe
 	peers  []probe
-	target float64 // for the ratio: a ceiling on time, and otherwise a floor. 0 is none.
+	target float64 // for the ratio: a ceiling on time, and otherwise a floor
 }
 
 var devices = []string{"roce", "iwarp", "shm"}
 
-func allRows() []row {
-	return slices.Concat(peerRows(), bareRows(), allocatingRows(), waitRows(), connectionRows(), oneCPURows(), faultRows())
+func allRows(sizes []int) []row {
+	return slices.Concat(appRows(), sizeRows(sizes), manyRows(), verbsRows(), peakRows(), netRows())
 }
 
-func peerRows() []row {
-	against := func(device, op, mode string, target float64, peers ...probe) row {
-		return row{device + "-" + op + "-" + mode, weft(device, op, mode), peers, target}
+func batchedUDP() []probe { return []probe{bareUDP("batched UDP", roceBatch)} }
+
+func (p probe) called(label string) probe {
+	p.label = label
+	return p
+}
+
+// appRows are programs with goroutines and blocking calls.
+func appRows() (rows []row) {
+	calls := func(transport string, callers, size int) probe {
+		return app("0,1", kilocalls, fmt.Sprintf("calls %s %d %d", transport, callers, size))
 	}
-	return []row{
-		against("roce", "send", "latency", 0.9, libfabricTCPLatency, ucxTCPLatency),
-		against("roce", "write", "bandwidth", 0.8, bareUDPBatches),
-		against("roce", "read", "bandwidth", 0.8, bareUDPBatches),
-		against("roce", "send", "rate", 10, ucxTCPRate),
-		against("iwarp", "send", "latency", 1, libfabricTCPLatency, ucxTCPLatency),
-		against("iwarp", "write", "bandwidth", 0.9, iperf3Bandwidth),
-		against("iwarp", "send", "rate", 10, ucxTCPRate),
-		against("shm", "send", "latency", 1.2, libfabricShmLatency, ucxShmLatency),
-		against("shm", "write", "bandwidth", 1.3, libfabricShmBandwidth, ucxShmBandwidth),
-		against("shm", "send", "rate", 0.8, ucxShmRate),
-		against("roce", "tagged", "latency", 1, libfabricTCPLatency, ucxTCPLatency),
-		against("roce", "tagged", "rate", 8, ucxTCPRate),
-		against("roce", "dgram", "latency", 1, libfabricUDPLatency),
-		against("iwarp", "tagged", "bandwidth", 0.85, iperf3Bandwidth),
-		against("shm", "tagged", "latency", 1.5, libfabricShmLatency, ucxShmLatency),
-		against("shm", "tagged", "bandwidth", 1, libfabricShmBandwidth, ucxShmBandwidth),
-		against("iwarp", "stream", "bandwidth", 0.75, iperf3Bandwidth),
-		against("shm", "stream", "bandwidth", 1.5, iperf3Bandwidth),
-	}
-}
-
-func bareRows() (rows []row) {
-	for _, p := range bareProbes {
-		rows = append(rows, row{name: p.name, probe: p})
-	}
-	return rows
-}
-
-// versus makes a row that has no target.
-func versus(ours, baseline probe, name ...string) row {
-	return row{name: strings.Join(name, "-"), probe: ours, peers: []probe{baseline}}
-}
-
-// A poller could keep its latency by starving the goroutine, so both are measured.
-func allocatingRows() (rows []row) {
-	for _, device := range devices {
-		rows = append(rows,
-			versus(tailLatency(device, true), tailLatency(device, false), "allocating", device, "p99"),
-			versus(garbageBesidePoller(device), garbageAlone, "allocating", device, "garbage"))
-	}
-	return rows
-}
-
-func waitRows() (rows []row) {
-	for _, device := range devices {
-		for _, mode := range []string{"latency", "rate"} {
-			rows = append(rows, versus(weft(device, "send", mode, "--wait"), weft(device, "send", mode), "wait", device, mode))
+	onTCP := func(callers, size int) []probe { return []probe{calls("tcp", callers, size).called("package net")} }
+	for _, load := range []struct{ callers, size int }{{1, 256}, {64, 256}, {64, 16384}} {
+		for _, device := range devices {
+			for _, kind := range []string{"sdp", "msg", "rdm"} {
+				target := 1.0
+				if device == "shm" {
+					target = 3
+				} else if device == "iwarp" && kind != "rdm" {
+					target = 0.9
+				}
+				rows = append(rows, row{fmt.Sprintf("apps-calls-%s-%s-%dx%d", kind, device, load.callers, load.size),
+					calls(kind+"+"+device, load.callers, load.size), onTCP(load.callers, load.size), target})
+			}
 		}
 	}
+	for _, c := range []struct {
+		device          string
+		socket          []probe
+		passive, gather float64
+	}{{"roce", batchedUDP(), 1, 0.6}, {"iwarp", []probe{iperf3()}, 1, 0.7}, {"shm", []probe{iperf3()}, 5, 1.2}} {
+		for _, op := range []string{"read", "write"} {
+			rows = append(rows, row{"apps-passive-" + c.device + "-" + op, app("0,1", kilocalls, "passive "+c.device+" "+op), onTCP(1, small), c.passive})
+		}
+		cores := func(cpus, connections string) probe { return app(cpus, megabytes, "cores "+c.device+" "+connections) }
+		oneCore := []probe{cores("0", "1").called("one core, one connection"), cores("0", "2").called("one core, two connections")}
+		rows = append(rows,
+			row{"apps-gather-" + c.device, app("0,1", megabytes, "gather "+c.device+" 16384"), c.socket, c.gather},
+			row{"apps-cores-" + c.device, cores("0,1", "2"), oneCore, 1.6})
+	}
 	return rows
 }
 
-func connectionRows() (rows []row) {
+// sizeRows are tagged messages from ordinary slices.
+func sizeRows(sizes []int) (rows []row) {
 	for _, device := range devices {
-		for _, mode := range []string{"latency", "rate"} {
-			for _, n := range []string{"100", "10000"} {
-				many := weft(device, "send", mode, "--connections="+n)
-				rows = append(rows, versus(many, weft(device, "send", mode), "connections", device, mode, n))
+		for _, mode := range []string{bench.Latency, bench.Bandwidth} {
+			for _, size := range sizes {
+				rows = append(rows, sizeRow(device, mode, size))
 			}
 		}
 	}
 	return rows
 }
 
-func oneCPURows() (rows []row) {
-	const oneCPU = "--cpus=0,0"
-	for _, device := range devices {
-		rows = append(rows,
-			versus(weft(device, "send", "latency", oneCPU), weft(device, "send", "latency"), "onecpu", device, "latency"),
-			versus(weft(device, "send", "latency", "--wait", oneCPU), weft(device, "send", "latency", "--wait"), "onecpu", device, "wait"),
-			versus(weft(device, "write", "bandwidth", oneCPU), weft(device, "write", "bandwidth"), "onecpu", device, "bandwidth"))
+func sizeRow(device, mode string, size int) row {
+	target := 1.0
+	if device == "shm" {
+		target = 1.2
+	} else if mode == bench.Bandwidth {
+		target = 2.5
 	}
+	return row{fmt.Sprintf("size-%s-%s-%d", device, mode, size), weft(device, "tagged", mode, size, "--memory", "heap"), rivals(device, mode, size), target}
+}
+
+// manyRows are many connections in turn, against the peer's one.
+func manyRows() []row {
+	many := func(device, count string, target float64) row {
+		return row{"many-" + device + "-" + count, weft(device, "send", bench.Rate, small, "--connections", count), rivals(device, bench.Rate, small), target}
+	}
+	return []row{many("roce", "100", 5), many("roce", "10000", 3), many("iwarp", "100", 0.9), many("shm", "100", 0.3), many("shm", "10000", 0.08)}
+}
+
+// verbsRows are C programs, which have no frames of fabric's to help them.
+func verbsRows() []row {
+	latency, rate := rivals("roce", bench.Latency, small), rivals("roce", bench.Rate, small)
+	return []row{
+		{"verbs-send-latency", perftest("ib_send_lat -s 64 -n 30000", perftestLatency), latency, 1},
+		{"verbs-write-latency", perftest("ib_write_lat -s 64 -n 3000", perftestLatency), latency, 3},
+		{"verbs-send-rate", perftest("ib_send_bw -s 64 -n 200000 -N", perftestRate), rate, 5},
+		{"verbs-write-rate", perftest("ib_write_bw -s 64 -n 200000 -N", perftestRate), rate, 5},
+		{"verbs-write-bandwidth", perftest("ib_write_bw -s 65536 -n 20000 -N", perftestBandwidth), batchedUDP(), 0.8},
+	}
+}
+
+// peakRows are one polled connection. A row that names no peer has its device's rivals.
+func peakRows() (rows []row) {
+	add := func(device, op, mode string, target float64, peers ...probe) {
+		size := small
+		if mode == bench.Bandwidth {
+			size = large
+		}
+		if peers == nil {
+			peers = rivals(device, mode, size)
+		}
+		rows = append(rows, row{"peak-" + device + "-" + op + "-" + mode, weft(device, op, mode, size), peers, target})
+	}
+	for _, op := range []string{"send", "tagged"} {
+		add("roce", op, bench.Latency, 0.85)
+		add("iwarp", op, bench.Latency, 0.9)
+		add("shm", op, bench.Latency, 1.3)
+	}
+	add("roce", "dgram", bench.Latency, 1.05, fiPingpong("udp", "dgram", small, 30_000, fiLatency))
+	add("roce", "send", bench.Rate, 12)
+	add("roce", "tagged", bench.Rate, 12)
+	add("iwarp", "send", bench.Rate, 15)
+	add("shm", "send", bench.Rate, 1)
+	add("roce", "write", bench.Bandwidth, 0.85, batchedUDP()...)
+	add("roce", "read", bench.Bandwidth, 0.85, batchedUDP()...)
+	add("iwarp", "write", bench.Bandwidth, 1, iperf3())
+	add("iwarp", "tagged", bench.Bandwidth, 1, iperf3())
+	add("iwarp", "stream", bench.Bandwidth, 0.9, iperf3())
+	add("shm", "write", bench.Bandwidth, 2)
+	add("shm", "tagged", bench.Bandwidth, 2)
+	add("shm", "stream", bench.Bandwidth, 2.5, iperf3())
 	return rows
 }
 
-// Both ends have the faults, so a round trip has the delay twice.
-func faultRows() (rows []row) {
-	goodput := func(kind, device, amount, faults string) row {
-		return versus(weft(device, "write", "bandwidth", "--faults="+faults), weft(device, "write", "bandwidth"), kind, device, amount)
+// netRows have loss, Ethernet's MTU, or the link of Windows and macOS.
+func netRows() (rows []row) {
+	bulk := func(op string, flags ...string) probe { return weft("roce", op, bench.Bandwidth, large, flags...) }
+	for _, c := range []struct {
+		loss   string
+		target float64
+	}{{"0.001", 0.9}, {"0.01", 0.75}, {"0.05", 0.4}} {
+		for _, op := range []string{"write", "read"} {
+			rows = append(rows, row{"net-loss-" + op + "-" + c.loss, bulk(op, "--faults", "loss="+c.loss+",seed=1"), []probe{bulk(op).called("no loss")}, c.target})
+		}
 	}
-	for _, percent := range []float64{0.1, 1, 5} {
-		rows = append(rows, goodput("loss", "roce", fmt.Sprint(percent, "%"), fmt.Sprintf("loss=%g,seed=1", percent/100)))
-	}
-	return append(rows, goodput("delay", "roce", "10ms", "delay=10ms"), goodput("delay", "iwarp", "10ms", "delay=10ms"))
+	ethernet := bulk("write")
+	ethernet.name, ethernet.mtu = ethernet.name+" at MTU 1500", 1500
+	return append(rows,
+		row{"net-mtu-1500", ethernet, batchedUDP(), 0.85},
+		row{"net-portable-latency", weft("roce", "send", bench.Latency, small, "--portable"), rivals("roce", bench.Latency, small), 2},
+		row{"net-portable-bandwidth", bulk("write", "--portable"), []probe{bareUDP("unbatched UDP", 1)}, 0.7})
 }
 
 // selectRows returns the rows whose names have one of the prefixes, or with none all.
-func selectRows(prefixes []string) ([]row, error) {
-	rows := allRows()
+func selectRows(rows []row, prefixes []string) ([]row, error) {
 	if len(prefixes) == 0 {
 		return rows, nil
 	}
-	chosen := map[string]bool{}
+	starts := func(r row, prefix string) bool {
+		return strings.HasPrefix(r.name, strings.ToLower(strings.TrimSpace(prefix)))
+	}
 	for _, prefix := range prefixes {
-		found := false
-		for _, r := range rows {
-			if strings.HasPrefix(r.name, strings.ToLower(strings.TrimSpace(prefix))) {
-				chosen[r.name], found = true, true
-			}
-		}
-		if !found {
+		if !slices.ContainsFunc(rows, func(r row) bool { return starts(r, prefix) }) {
 			return nil, fmt.Errorf("no row starts with %q: -list prints them, and flags come before prefixes", prefix)
 		}
 	}
-	return slices.DeleteFunc(rows, func(r row) bool { return !chosen[r.name] }), nil
+	return slices.DeleteFunc(rows, func(r row) bool {
+		return !slices.ContainsFunc(prefixes, func(prefix string) bool { return starts(r, prefix) })
+	}), nil
 }
 
 func listRows(rows []row) {
 	for _, r := range rows {
-		fmt.Printf("%-*s %s", nameWidth, r.name, r.probe.name)
+		fmt.Printf("%-32s %-6s", r.name, r.bound())
 		for _, peer := range r.peers {
-			fmt.Print("; against ", peer.name)
-		}
-		if r.target != 0 {
-			fmt.Print("; target ", r.target)
+			fmt.Printf(" [%s]", peer.label)
 		}
 		fmt.Println()
 	}

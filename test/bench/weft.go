@@ -6,32 +6,60 @@ import (
 	"encoding/json"
 	"os/exec"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/weft-rdma/weft/internal/tool/bench"
 )
 
+// What make bench builds.
+const (
+	weftProgram = "bin/weft"
+	appsProgram = "bin/bench-apps"
+)
+
 var modes = map[string]struct {
-	size, unit string
-	figure     func(bench.Result) float64
+	unit   string
+	figure func(bench.Result) float64
 }{
-	bench.Latency:   {"64", microseconds, func(r bench.Result) float64 { return r.LatencyUS }},
-	bench.Bandwidth: {"1MiB", megabytes, func(r bench.Result) float64 { return r.MBPerS }},
-	bench.Rate:      {"64", megamessages, func(r bench.Result) float64 { return r.MsgsPerS / 1e6 }},
+	bench.Latency:   {microseconds, func(r bench.Result) float64 { return r.LatencyUS }},
+	bench.Bandwidth: {megabytes, func(r bench.Result) float64 { return r.MBPerS }},
+	bench.Rate:      {megamessages, func(r bench.Result) float64 { return r.MsgsPerS / 1e6 }},
 }
 
-// weft returns the probe that runs weft bench. The flags override its own.
-func weft(device, op, mode string, flags ...string) probe {
-	m := modes[mode]
-	name := strings.Join(slices.Concat([]string{"weft", device, op, mode}, flags), " ")
-	return probe{name, m.unit, func() (float64, error) {
-		args := []string{"bench", "--device", device, "--op", op, "--mode", mode, "--size", m.size, "--time", duration.String(), "--cpus", "0,1", "--json"}
-		out, err := output(exec.Command(*weftProgram, append(args, flags...)...))
+// weft returns the probe that runs weft bench.
+func weft(device, op, mode string, size int, flags ...string) probe {
+	args := slices.Concat([]string{"bench", "--device", device, "--op", op, "--mode", mode,
+		"--size", strconv.Itoa(size), "--time", duration.String(), "--cpus", "0,1", "--json"}, flags)
+	return probe{name: strings.Join(args, " "), unit: modes[mode].unit, run: func() (float64, error) {
+		out, err := output(exec.Command(weftProgram, args...))
 		if err != nil {
 			return 0, err
 		}
 		var result bench.Result
 		err = json.Unmarshal([]byte(out), &result)
-		return m.figure(result), err
+		return modes[mode].figure(result), err
+	}}
+}
+
+// perftest returns the probe that runs an unmodified program of perftest under weft run.
+func perftest(line string, figure column) probe {
+	server := strings.Fields(weftProgram + " run -- " + line + " -F -m 4096")
+	return pairProbe("", 18515, server, slices.Concat(server, []string{"127.0.0.1"}), figure)
+}
+
+// app returns the probe that runs a program of the folder apps on the CPUs.
+func app(cpus, unit, args string) probe {
+	line := "-c " + cpus + " " + appsProgram + " " + args
+	return probe{name: line, unit: unit, run: func() (float64, error) {
+		out, err := output(exec.Command("taskset", strings.Fields(line)...))
+		if err != nil {
+			return 0, err
+		}
+		figure, err := strconv.ParseFloat(strings.TrimSpace(out), 64)
+		if unit == kilocalls {
+			figure /= 1e3
+		}
+		return figure, err
 	}}
 }
