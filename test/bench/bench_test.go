@@ -60,7 +60,7 @@ func TestARowWithoutEveryFigureFails(t *testing.T) {
 
 func TestRowsShareOnlyAPeerThatRunsCloseToThem(t *testing.T) {
 	var rows []row
-	for _, names := range strings.Fields("aP bQ cP dP eP fP") {
+	for names := range strings.FieldsSeq("aP bQ cP dP eP fP") {
 		rows = append(rows, row{probe: probe{name: names[:1]}, peers: []probe{{name: names[1:]}}})
 	}
 	var order string

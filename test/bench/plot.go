@@ -56,7 +56,7 @@ func (rep report) plot(sizes []int) []byte {
 				}
 			}
 			fmt.Fprintf(&c, `<g transform="translate(%d %d)">`+"\n", across*cellWidth+panelLeft, legendHeight+down*cellHeight+panelTop)
-			c.text("title", point{16 - panelLeft, -20}, fmt.Sprintf("%s %s, %s (%s is better)", device, mode, modes[mode].unit, []string{"lower", "higher"}[down]))
+			c.text("title", point{16 - panelLeft, -20}, fmt.Sprintf("%s %s, %s", device, mode, modes[mode].unit))
 			c.panel(ours, theirs)
 			c.WriteString("</g>\n")
 		}

@@ -60,8 +60,8 @@ func peer(serve func() (address string)) string {
 	return strings.TrimSpace(must(bufio.NewReader(out).ReadString('\n')))
 }
 
-// peerInput stays referenced, since the peer ends when it is closed.
-var peerInput io.Closer
+// The peer ends when peerInput is closed.
+var peerInput io.Closer //nolint:unused // It only keeps the pipe from being collected.
 
 // perSecond repeats each step in a goroutine of its own, and returns how many end in a second.
 func perSecond(steps ...func()) float64 {
