@@ -72,8 +72,8 @@ func (s *stream) call(d dice, setDeadline func(time.Time) error, move func([]byt
 		return 0, err
 	}
 	n, err := move(b)
-	if !deadline.IsZero() && time.Since(deadline) >= time.Second {
-		s.harm(s.conversation, hangTime) // a zero-copy transfer was given up
+	if !deadline.IsZero() && time.Since(deadline) > 0 {
+		s.Errorf("sdp: a call returned %v after its deadline", time.Since(deadline))
 	}
 	if !deadline.IsZero() && errors.Is(err, os.ErrDeadlineExceeded) {
 		return n, nil

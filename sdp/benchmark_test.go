@@ -24,7 +24,7 @@ func BenchmarkRequests(b *testing.B) {
 			defer l.Close()
 			timeRequests(b, conns, l, func() (net.Conn, error) { return net.Dial("tcp", l.Addr().String()) })
 		})
-		for _, env := range devices {
+		for _, env := range realDevices {
 			b.Run(fmt.Sprint(env.Name, "/", conns), func(b *testing.B) {
 				l, dialer := listen(b, sdp.Config{Device: benchDevice(b, env)}), sdp.Dialer{Config: sdp.Config{Device: benchDevice(b, env)}}
 				timeRequests(b, conns, l, func() (net.Conn, error) { return dialer.Dial(b.Context(), l.URL()) })
@@ -69,10 +69,10 @@ func timeRequests(b *testing.B, conns int, l net.Listener, dial func() (net.Conn
 // that between two ends that have the final size from the start. The two take
 // turns, since a machine's speed drifts.
 func BenchmarkUnequalPeers(b *testing.B) {
-	for _, env := range devices {
+	for _, env := range realDevices {
 		for _, u := range unequals {
 			b.Run(env.Name+"/"+u.name, func(b *testing.B) {
-				theirs, ours := benchPair(b, env, u.config, sdp.Config{})
+				theirs, ours := benchPair(b, env, u.config, small)
 				u.apply(theirs)
 				fixedTheirs, fixedOurs := benchPair(b, env, fixed(u.theirs), fixed(u.ours))
 				var to, from, fixedTo, fixedFrom time.Duration

@@ -1,25 +1,35 @@
 package sdp
 
 import (
+	"cmp"
+	"errors"
+	"fmt"
 	"net"
+	"os"
 	"time"
 
 	"github.com/weft-rdma/weft/internal/base/clock"
-	"github.com/weft-rdma/weft/internal/base/ring"
+	"github.com/weft-rdma/weft/internal/driver"
 	wire "github.com/weft-rdma/weft/internal/wire/sdp"
 	"github.com/weft-rdma/weft/verbs"
 )
 
 const (
-	// closeTime is how long Close waits by default, and how long a reset waits for data before it.
-	closeTime = time.Second
-	// orphanTime is how long a closed connection lives on while the peer takes nothing.
+	// stallTime is how long Close waits by default with no progress. A device finds a dead peer sooner.
+	stallTime = 20 * time.Second
+	// confirmTime is how long Close waits for the peer's process to confirm what a socket has
+	// taken. Then it asks the system, which knows even if that process is stopped.
+	confirmTime = 250 * time.Millisecond
+	// Virtual time stands still while a goroutine waits for a mutex, and net/http closes under one
+	// that its reader wants. So on a simulated network Close first waits for virtualGrace, with the Read asleep.
+	virtualGrace = 50 * time.Millisecond
+	// orphanTime is how long a closed connection lives on with no progress.
 	orphanTime = time.Minute
 )
 
 // closing is how far this end has come on its way out:
 //
-//	shut → told → confirming → delivered → the end, once the peer has told us too
+//	shut → told → delivered → the end, once the peer has told us too
 //
 // If data is refused, a reset follows delivery, and takes the place of a DisConn not yet sent.
 type closing struct {
@@ -27,70 +37,119 @@ type closing struct {
 	refused    bool // data was unread then, or has come since
 	shut       bool // no more is written
 	told       bool // DisConn is sent
-	confirming bool
-	delivered  bool // the peer's device has all that was written
+	confirming bool // and a read behind it
+	delivered  bool // the peer has all that it will get
+	resets     bool // the end is to be told by an AbortConn
+	concluded  bool
+	inGrace    bool // of virtualGrace
 
-	linger   time.Duration
-	closer   wait
-	giveUpAt clock.Time
+	inSocket    bool  // release is to find out whether the peer has the data
+	socketError error // and it has not
+
+	linger                      time.Duration // negative for the default
+	closer                      wait
+	closedAt, movedAt, giveUpAt clock.Time
 }
 
 // CloseWrite ends the stream to the peer, after what has been written. Reading goes on.
 func (c *Conn) CloseWrite() error {
 	return c.control("close", func() error {
-		if c.closing.shut {
+		wasShut := c.closing.shut
+		// A peer that has ended its own stream, and has all of ours, is free to leave.
+		if c.shut(); wasShut || c.in.ended && !c.owes() && !errors.Is(c.err, errReset) {
 			return nil
 		}
-		err := c.err
-		c.shut()
-		return err
+		return c.err
 	})
 }
 
 func (c *Conn) shut() {
 	c.closing.shut = true
-	c.wakeAll()
-	c.advance()
+	c.out.holder.Raise()
+	c.schedule()
 }
 
 // SetLinger says what Close does with data that the peer does not have yet.
 //
-// If seconds is negative, which is the default, Close waits for up to a second.
-// If it is positive, Close waits for up to that long. In both cases sending then
-// goes on for as long as the process lives and the peer takes something each
-// minute. If it is 0, Close discards the data and resets the connection.
+// If seconds is negative, which is the default, Close waits for as long as the network
+// makes progress. If it is positive, Close waits for up to that long. If Close gives
+// up, sending goes on for as long as the process lives and the peer takes something
+// each minute. If seconds is 0, Close discards the data and resets the connection.
 func (c *Conn) SetLinger(seconds int) error {
 	return c.control("set", func() error {
-		if c.closing.linger = time.Duration(min(seconds, 1<<31-1)) * time.Second; seconds < 0 {
-			c.closing.linger = closeTime
+		c.closing.linger = time.Duration(max(-1, min(seconds, 1<<31-1))) * time.Second
+		return nil
+	})
+}
+
+// Close ends the connection, and at once the calls that wait on it.
+//
+// If it returns nil, the peer's process has all that was written, unless [Conn.SetLinger]
+// was given 0. For that it waits for the network, never for the peer to read, and not at all
+// if the peer is known to have everything. If the connection fails first, or nothing
+// moves for 20 s, the error matches [verbs.ErrUndelivered].
+//
+// As with TCP, the peer sees a reset if it has sent data that was not read, or sends any more.
+func (c *Conn) Close() error {
+	return c.control("close", func() error {
+		z, in := &c.closing, &c.in
+		z.closed, z.closedAt, z.refused, in.buffered = true, clock.Now(), in.buffered > 0, 0
+		for in.unread.Len() > 0 {
+			in.unread.Pop().free()
+		}
+		if c.shut(); z.linger == 0 {
+			c.giveUp()
+			return nil
+		}
+		defer c.worker.Timers.Cancel(&z.closer.timer)
+		if c.noteProgress(); c.domain.Limits.Simulated && c.owes() && !c.out.taken {
+			until := z.movedAt.Add(virtualGrace)
+			z.inGrace = true
+			c.await(&z.closer, &until, c.isSettled)
+			z.inGrace = false
+		}
+		if in.holder.Raise(); !c.owes() {
+			return nil
+		}
+		if err := c.awaitDelivery(); c.owes() {
+			return undelivered(err)
 		}
 		return nil
 	})
 }
 
-// Close ends the connection, and the calls that wait on it. It waits as
-// [Conn.SetLinger] says. As with TCP, the peer sees a reset if it has sent data
-// that was not read, or sends any more.
-func (c *Conn) Close() error {
-	return c.control("close", func() error {
-		z := &c.closing
-		z.closed = true
-		if z.linger == 0 || c.sink.lease.held {
-			c.abort(net.ErrClosed)
+// owes reports whether the peer may lack something that a Write has accepted.
+func (c *Conn) owes() bool { return c.out.open != nil || c.sends.unconfirmed }
+
+// isSettled reports whether it is known how much the peer gets.
+func (c *Conn) isSettled() bool { return c.closing.delivered || c.err != nil && !c.closing.inSocket }
+
+// awaitDelivery waits until the peer has the stream and its end, and otherwise returns why not.
+func (c *Conn) awaitDelivery() error {
+	z, start := &c.closing, c.closing.closedAt
+	for !c.isSettled() {
+		now, limit := clock.Now(), z.movedAt.Add(stallTime)
+		if z.linger > 0 {
+			limit = start.Add(z.linger)
+		} else if z.inSocket { // which has its own limit
+			limit = clock.Never
 		}
-		c.putOffGivingUp()
-		if c.in.unread.Len() > 0 || c.sink.left > 0 {
-			c.refuseData()
+		if now >= limit {
+			return &failure{os.ErrDeadlineExceeded, fmt.Errorf("gave up after %v: the peer is stopped or cut off, or the network is slow", now.Sub(start).Round(time.Second))}
 		}
-		for c.in.unread.Len() > 0 {
-			c.recycle(c.in.unread.Pop())
+		if now.Sub(z.movedAt) >= confirmTime && c.err == nil && z.confirming && c.sends.Len() == 1 && c.hasSocket() {
+			z.inSocket = true
+			c.end(net.ErrClosed)
+			c.qp.Release()
 		}
-		c.shut()
-		until := c.stack.now.Add(z.linger)
-		c.stack.await(&z.closer, &until, func() bool { return z.delivered || c.err != nil })
-		return nil
-	})
+		until := min(limit, now.Add(confirmTime))
+		c.await(&z.closer, &until, c.isSettled)
+	}
+	return cmp.Or(z.socketError, c.err)
 }
+
+// hasSocket reports whether sends end as a socket takes them.
+func (c *Conn) hasSocket() bool { return !c.domain.IsAdapter() && !c.domain.Can(verbs.CanConfirm) }
 
 // reset closes a connection that no program has seen.
 func (c *Conn) reset() {
@@ -98,77 +157,101 @@ func (c *Conn) reset() {
 	c.Close()
 }
 
-func (c *Conn) putOffGivingUp() {
-	if z := &c.closing; z.closed && !z.refused {
-		c.schedule(&z.giveUpAt, max(orphanTime, z.linger))
-	}
-}
-
-func (c *Conn) refuseData() {
-	if c.decline(); !c.closing.refused {
-		c.closing.refused = true
-		c.schedule(&c.closing.giveUpAt, closeTime)
-	}
+func (c *Conn) noteProgress() {
+	z := &c.closing
+	z.movedAt = clock.Now()
+	c.plan(&z.giveUpAt, max(orphanTime, z.linger+time.Second))
 }
 
 func (c *Conn) giveUp() { c.abort(net.ErrClosed) }
-
-// drained reports whether all that will ever be written is posted.
-func (c *Conn) drained() bool { return c.closing.shut && c.out.backlog == 0 && c.source.state == idle }
 
 func (c *Conn) sendDisConn() {
 	c.closing.told = true
 	c.send(wire.Message{MID: wire.DisConn})
 }
 
-// confirmDelivery puts an empty read behind the stream. On some devices a send
-// completes before the peer has it, and on none does a read.
+// confirmDelivery puts an empty read behind the stream, unless the end of a DisConn says as much.
+// On some devices a send completes before the peer has it, and on none does a read.
 func (c *Conn) confirmDelivery() {
-	if z := &c.closing; !z.confirming && (z.told || z.refused && c.drained()) {
+	z := &c.closing
+	due := z.told && !c.domain.Can(verbs.CanConfirm) || !z.told && z.refused && c.out.open == nil && c.owes()
+	if due && !z.confirming && c.err == nil {
 		z.confirming = true
-		c.post(verbs.SendRequest{Op: verbs.OpRead}, flight{then: func(c *Conn) {
-			c.closing.delivered = true
-			c.closing.closer.Raise()
-		}})
+		c.post(request{confirms: true, final: true}, driver.SendRequest{Op: driver.OpRead, Key: 1}) // some refuse the key 0 even in an empty one
 	}
 }
 
+// owesLastAck reports whether to acknowledge the peer's data before disconnecting, so that its Close knows.
+func (c *Conn) owesLastAck() bool { return c.closing.told && c.in.ended && c.in.unacked }
+
 // settle ends a connection that has nothing left to do.
 func (c *Conn) settle() {
-	switch z := &c.closing; {
-	case !z.delivered:
-	case z.refused:
+	z := &c.closing
+	if z.delivered {
+		z.closer.Raise()
+	}
+	switch {
+	case z.refused && !c.owes():
 		c.giveUp()
-	case c.in.ended:
+	case z.delivered && c.in.ended && !c.in.unacked && c.sends.Len() == 0:
 		c.end(errShut)
 	}
 }
 
+func (c handler) Ended(cause error) { c.end(lost(cmp.Or(c.sends.failure, cause))) }
+
 // abort is end with a word to the peer. Without a credit for that, the disconnection says as much.
 func (c *Conn) abort(cause error) {
-	if c.err == nil && c.established && c.credits.ours() >= controlCredits {
-		c.send(wire.Message{MID: wire.AbortConn})
-		_ = c.qp.PostSend() // with no request it cannot fail
-	}
+	c.closing.resets = c.closing.resets || c.err == nil
 	c.end(cause)
 }
 
-// end disconnects, and releases all but the data that is unread.
+// end notes that the connection is over. What is unread can still be read.
 func (c *Conn) end(cause error) {
 	if c.err != nil {
 		return
 	}
-	if c.err = cause; c.qp != nil {
-		c.qp.Close()
+	c.err, c.sends.unconfirmed = cause, c.owes()
+	if c.out.open != nil { // no acknowledgement can cover it
+		c.sends.lastData = c.credits.sent + 2
 	}
-	c.endOffer()
-	c.sink.lease.end(c)
-	c.memory.close()
-	c.sink.left, c.flying, c.in.posted = 0, ring.Queue[flight]{}, ring.Queue[*buffer]{}
-	c.out.blocks, c.out.spare = ring.Queue[*buffer]{}, nil
-	c.stack.timers.Cancel(&c.timer)
-	for _, w := range c.waits() {
-		c.stack.timers.Cancel(&w.timer)
-		w.Raise()
+	c.out.open.free()
+	c.out.open = nil
+	c.in.holder.Raise()
+	c.out.holder.Raise()
+	c.closing.closer.Raise()
+	c.schedule()
+}
+
+// conclude follows end, when the device may be called.
+func (c *Conn) conclude() {
+	z := &c.closing
+	if z.concluded {
+		return
 	}
+	if z.concluded = true; z.resets && c.credits.ours() >= controlCredits && c.sends.failure == nil {
+		c.send(wire.Message{MID: wire.AbortConn})
+	}
+	go c.release() // which gets the lock only when that has left
+}
+
+// release disconnects. The caller does not hold the lock.
+func (c *Conn) release() {
+	z := &c.closing
+	c.worker.Lock()
+	if !z.inSocket {
+		c.qp.Release()
+	}
+	for _, timer := range [...]*clock.Timer{&c.timer, &c.in.holder.timer, &c.in.queued.timer, &c.out.holder.timer, &c.out.queued.timer} {
+		c.worker.Timers.Cancel(timer)
+	}
+	c.worker.Unlock()
+	err := c.qp.Verbs.Close()
+	c.worker.Lock()
+	if z.inSocket {
+		z.inSocket, z.socketError, c.sends.unconfirmed = false, err, c.sends.unconfirmed && err != nil
+		z.closer.Raise()
+	}
+	c.worker.Unlock()
+	returnDomain(c.domain)
 }

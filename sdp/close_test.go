@@ -44,7 +44,7 @@ func TestHalfCloseEndsOneDirection(t *testing.T) {
 		transfer(t, server, client, pattern(1<<20), 1<<19)
 		check(t, server.Close())
 		expectStream(t, client, nil)
-		eventually(t, "both ends have let go", func() bool { return client.State().Memory+server.State().Memory == 0 })
+		eventually(t, "both ends have let go", func() bool { return client.State().Ended && server.State().Ended })
 	})
 }
 
@@ -57,7 +57,7 @@ func TestCloseEndsTheCallsThatWait(t *testing.T) {
 		}
 		time.Sleep(time.Second)
 		before := time.Now()
-		if check(t, client.Close()); time.Since(before) > time.Second {
+		if check(t, client.Close()); time.Since(before) > 10*time.Millisecond {
 			t.Errorf("Close took %v", time.Since(before))
 		}
 		for _, call := range calls {
@@ -72,29 +72,85 @@ func TestCloseEndsTheCallsThatWait(t *testing.T) {
 	})
 }
 
+// The reader has not begun when the writer's device goes, as it would with its process.
 func TestWhatIsWrittenBeforeCloseOutlivesTheProcess(t *testing.T) {
 	on(t, append(slices.Clone(devices), testnet.SimulatedFaulty), func(t *testing.T, n *testnet.Net) {
-		device := n.Open()
-		client, server := pairWith(t, n, sdp.Config{Device: device}, sdp.Config{BufferSize: 64 << 10})
-		_, err := client.Write(pattern(300_000))
-		check(t, errors.Join(err, client.SetLinger(60), client.Close(), device.Close()))
-		expectStream(t, server, pattern(300_000))
+		for _, config := range []sdp.Config{{}, small} {
+			for _, piece := range []int{16, 5000, 1 << 20} {
+				config.Device = n.Open()
+				client, server := pairWith(t, n, config, sdp.Config{BufferSize: config.BufferSize})
+				for part := range slices.Chunk(pattern(1<<20), piece) {
+					_, err := client.Write(part)
+					check(t, err)
+				}
+				check(t, errors.Join(client.Close(), config.Device.Close()))
+				expectBytes(t, server, pattern(1<<20))
+				if !n.Env.Virtual() { // where nothing is lost, not even a DisConn that Close did not wait for
+					expectStream(t, server, nil)
+				}
+			}
+		}
 	})
 }
 
-func TestAClosedConnectionWaitsAMinuteForASlowReader(t *testing.T) {
-	for pause, whole := range map[time.Duration]bool{50 * time.Second: true, 70 * time.Second: false} {
-		testnet.Simulated.Run(t, func(t *testing.T, n *testnet.Net) {
-			client, server := pair(t, n)
-			total := fill(t, client, 50_000)
-			check(t, client.Close())
-			if time.Sleep(pause); whole {
-				expectStream(t, server, pattern(total))
-			} else {
-				expectCut(t, server, syscall.ECONNRESET)
+func TestCloseDoesNotWaitForTheReader(t *testing.T) {
+	distant.Run(t, func(t *testing.T, n *testnet.Net) {
+		client, server := pair(t, n)
+		total, before := fill(t, client, 50_000), time.Now()
+		if check(t, client.Close()); time.Since(before) > 0 {
+			t.Errorf("with nothing owed, Close took %v", time.Since(before))
+		}
+		time.Sleep(time.Hour)
+		expectStream(t, server, pattern(total))
+	})
+}
+
+func TestACloseThatCannotDeliverSaysSo(t *testing.T) {
+	for linger, limit := range map[int]time.Duration{-1: 20 * time.Second, 2: 2 * time.Second} {
+		distant.Run(t, func(t *testing.T, n *testnet.Net) {
+			far := n.Open()
+			client, server := pairWith(t, n, sdp.Config{}, sdp.Config{Device: far})
+			n.Isolate(far)
+			_, err := client.Write(pattern(100_000))
+			check(t, errors.Join(err, client.SetLinger(linger)))
+			before := time.Now()
+			if expect(t, client.Close(), verbs.ErrUndelivered); time.Since(before) > limit || time.Since(before) < limit/2 {
+				t.Errorf("with a linger of %d, Close took %v", linger, time.Since(before))
+			}
+			if n.Wire.SetFilter(nil); linger > 0 { // sending goes on
+				expectStream(t, server, pattern(100_000))
 			}
 		})
 	}
+}
+
+func TestAWriterThatLeavesWithoutCloseIsNoCleanEnd(t *testing.T) {
+	on(t, devices, func(t *testing.T, n *testnet.Net) {
+		device := n.Open()
+		client, server := pairWith(t, n, sdp.Config{Device: device}, sdp.Config{})
+		_, err := client.Write(pattern(1 << 20))
+		check(t, err)
+		eventually(t, "all has crossed", func() bool { return server.State().Unread == 1<<20 })
+		check(t, device.Close())
+		expectBytes(t, server, pattern(1<<20))
+		expectCut(t, server, syscall.ECONNRESET)
+	})
+}
+
+func TestBothEndsCloseAtOnceWithoutAFalseAlarm(t *testing.T) {
+	on(t, devices, func(t *testing.T, n *testnet.Net) {
+		l, dialing := listen(t, sdp.Config{Device: n.Open()}), sdp.Config{Device: n.Open()}
+		for range 50 {
+			client, server := join(t, l, dialing)
+			check(t, server.CloseWrite())
+			closed := start(func([]byte) (int, error) {
+				expectStream(t, server, pattern(100))
+				return 0, server.Close()
+			}, nil)
+			_, err := client.Write(pattern(100))
+			check(t, errors.Join(err, client.Close(), (<-closed).err))
+		}
+	})
 }
 
 func TestResets(t *testing.T) {
@@ -187,7 +243,9 @@ func TestClosingInAnyOrderUnderTraffic(t *testing.T) {
 			flowing.Wait()
 			closers := []io.Closer{client, far, l, server, near}
 			for i := range closers {
-				check(t, closers[(first+i*(1+first%4))%len(closers)].Close())
+				if err := closers[(first+i*(1+first%4))%len(closers)].Close(); !errors.Is(err, verbs.ErrUndelivered) {
+					check(t, err)
+				}
 			}
 			traffic.Wait()
 		}

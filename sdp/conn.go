@@ -5,44 +5,44 @@ import (
 	"time"
 
 	"github.com/weft-rdma/weft/internal/base/clock"
-	"github.com/weft-rdma/weft/internal/base/ring"
-	"github.com/weft-rdma/weft/verbs"
+	"github.com/weft-rdma/weft/internal/driver"
+	"github.com/weft-rdma/weft/internal/transport"
+	"github.com/weft-rdma/weft/internal/worker"
 )
 
 // A Conn is a stream of bytes in each direction. Its methods are safe for
 // concurrent use, and the bytes of one Write stay together.
 type Conn struct {
-	stack         *stack
+	domain        *transport.Domain
+	worker        *worker.Worker
+	qp            transport.QueuePair
 	config        Config
 	local, remote Addr
 
-	// The stack's lock guards the rest.
-	serial      uint64
-	touched     bool
-	qp          *verbs.QueuePair
-	memory      memory
-	outstanding int // requests whose completions are still to come
+	// The worker's lock guards the rest.
+	task        worker.Task // advance
 	established bool
-	early       []verbs.Completion // that came before that
-	err         error              // why the connection is over, or nil
+	err         error // why the connection is over, or nil
 
 	credits credits
-	headers *buffer // a slot for each send
-	flying  ring.Queue[flight]
-	pushDue bool
+	sends   sendQueue
 	in      inbound
 	out     outbound
 	sizing  sizing
-	source  source
-	sink    sink
 	closing closing
 
-	readDeadline, writeDeadline clock.Time
-	timer                       clock.Timer
-	probeAt                     clock.Time
+	timer            clock.Timer // tend
+	heardAt, probeAt clock.Time
 }
 
 var _ net.Conn = (*Conn)(nil)
+
+// A handler is a Conn as its device sees it. Its methods only change state, and
+// leave calls of the device to advance.
+type handler struct{ *Conn }
+
+func (handler) Received(driver.Completion)            {} // no receive is posted
+func (handler) ReceiveDatagram([]byte, driver.Origin) {}
 
 // LocalAddr returns the [Addr] of this end.
 func (c *Conn) LocalAddr() net.Addr { return c.local }
@@ -50,34 +50,30 @@ func (c *Conn) LocalAddr() net.Addr { return c.local }
 // RemoteAddr returns the [Addr] of the peer.
 func (c *Conn) RemoteAddr() net.Addr { return c.remote }
 
-// SetDeadline sets the deadlines of both reads and writes.
-//
-// A call that times out leaves the connection usable, and says how many bytes it
-// moved. One that is in the middle of a zero-copy transfer first lets that end;
-// if the peer does not do its part within a second, the connection is aborted.
-func (c *Conn) SetDeadline(t time.Time) error {
-	return c.setDeadlines(t, &c.readDeadline, &c.writeDeadline)
-}
+// SetDeadline sets the deadlines of both reads and writes. A call that times out
+// returns at once, says how many bytes it moved, and leaves the connection usable.
+func (c *Conn) SetDeadline(t time.Time) error { return c.setDeadlines(t, &c.in.turn, &c.out.turn) }
 
 // SetReadDeadline sets the deadline of reads, those that are waiting too.
-func (c *Conn) SetReadDeadline(t time.Time) error { return c.setDeadlines(t, &c.readDeadline) }
+func (c *Conn) SetReadDeadline(t time.Time) error { return c.setDeadlines(t, &c.in.turn) }
 
 // SetWriteDeadline sets the deadline of writes, those that are waiting too.
-func (c *Conn) SetWriteDeadline(t time.Time) error { return c.setDeadlines(t, &c.writeDeadline) }
+func (c *Conn) SetWriteDeadline(t time.Time) error { return c.setDeadlines(t, &c.out.turn) }
 
-func (c *Conn) setDeadlines(t time.Time, deadlines ...*clock.Time) error {
+func (c *Conn) setDeadlines(t time.Time, turns ...*turn) error {
 	return c.control("set", func() error {
-		at, sooner := clock.Never, false
+		at := clock.Never
 		if left := time.Until(t); !t.IsZero() && left > 0 {
 			at = clock.Now().Add(left)
 		} else if !t.IsZero() {
 			at = 0
 		}
-		for _, deadline := range deadlines {
-			sooner, *deadline = sooner || at < *deadline, at
-		}
-		if sooner {
-			c.wakeAll()
+		for _, turn := range turns {
+			if at < turn.deadline {
+				turn.holder.Raise()
+				turn.queued.Raise()
+			}
+			turn.deadline = at
 		}
 		return nil
 	})
@@ -85,104 +81,79 @@ func (c *Conn) setDeadlines(t time.Time, deadlines ...*clock.Time) error {
 
 // control calls change under the lock, unless c is closed.
 func (c *Conn) control(op string, change func() error) error {
-	c.stack.lock()
-	defer c.stack.unlock()
+	c.worker.Lock()
+	defer c.worker.Unlock()
 	if c.closing.closed {
 		return c.wrap(op, net.ErrClosed)
 	}
 	return c.wrap(op, change())
 }
 
-func (c *Conn) waits() [5]*wait {
-	return [...]*wait{&c.in.readers, &c.sink.fetcher, &c.out.writer, &c.out.queued, &c.closing.closer}
-}
-
-func (c *Conn) wakeAll() {
-	for _, w := range c.waits() {
-		w.Raise()
-	}
-}
-
-// complete handles a completion.
-func (c *Conn) complete(done *verbs.Completion) {
-	if !c.established && c.err == nil {
-		c.early = append(c.early, *done)
-		return
-	}
-	c.outstanding--
-	switch {
-	case c.err != nil:
-	case done.Err != nil:
-		c.end(lost(done.Err))
-	case done.ID&isRecv == 0:
-		c.landed()
-	default:
-		if err := c.received(done.Len); err != nil {
-			c.abort(err)
-		}
-	}
-}
+// schedule has advance called before the lock is released.
+func (c *Conn) schedule() { c.worker.Defer(&c.task) }
 
 // advance does whatever a change of state has made possible.
 func (c *Conn) advance() {
-	if c.established && c.err == nil {
-		c.replenish()
+	if !c.established {
+		return
+	}
+	before := c.sends.posts
+	if c.err == nil {
+		c.adjustBuffers()
 		c.transmit()
 		c.settle()
 	}
-	if c.err != nil && c.outstanding == 0 {
-		c.stack.remove(c)
+	if c.err != nil {
+		c.conclude()
 	}
-	if c.readable() {
-		c.in.readers.Raise()
+	if c.sends.posts != before {
+		c.worker.Push()
 	}
 }
 
-// schedule sets one of the times that tend looks at.
-func (c *Conn) schedule(at *clock.Time, after time.Duration) {
-	if *at = c.stack.now.Add(after); c.err == nil {
-		c.stack.timers.Set(&c.timer, *at)
+// plan sets one of the times that tend looks at.
+func (c *Conn) plan(at *clock.Time, after time.Duration) {
+	if *at = clock.Now().Add(after); c.err == nil {
+		c.worker.Timers.Set(&c.timer, *at)
 	}
 }
 
 // tend does what has fallen due.
 func (c *Conn) tend() {
-	chores := [...]struct {
+	for _, chore := range [...]struct {
 		at *clock.Time
 		do func(*Conn)
 	}{
-		{&c.sink.declineAt, (*Conn).decline},
+		{&c.out.sendAt, (*Conn).stopGathering},
 		{&c.sizing.restAt, (*Conn).rest},
 		{&c.probeAt, (*Conn).probe},
 		{&c.closing.giveUpAt, (*Conn).giveUp},
-	}
-	for _, chore := range chores {
-		if *chore.at != 0 && *chore.at <= c.stack.now && c.err == nil {
+	} {
+		switch {
+		case *chore.at == 0 || c.err != nil:
+		case *chore.at > c.worker.Now():
+			c.worker.Timers.Set(&c.timer, *chore.at)
+		default:
 			*chore.at = 0
 			chore.do(c)
 		}
 	}
-	c.advance()
-	for _, chore := range chores {
-		if *chore.at != 0 && c.err == nil {
-			c.stack.timers.Set(&c.timer, *chore.at)
+	c.schedule()
+}
+
+// probe sends SDP's keep-alive to a peer that has been silent: an empty write, which fails if it is gone.
+func (c *Conn) probe() {
+	now, period := clock.Now(), c.config.KeepAlive
+	if period <= 0 {
+		return
+	}
+	if now.Sub(c.heardAt) >= period {
+		if c.heardAt = now; c.sends.Len() == 0 && c.hasRoom() {
+			c.post(request{}, driver.SendRequest{Op: driver.OpWrite, Flags: driver.Control})
+			c.worker.Push()
 		}
 	}
-}
-
-// putOffProbe starts the time of silence anew. Its end is rounded up, so that
-// many idle connections share a wake-up.
-func (c *Conn) putOffProbe() {
-	if period := c.config.KeepAlive; period > 0 {
-		grain := period/16 + 1
-		c.schedule(&c.probeAt, max(period, period+grain-time.Duration(c.stack.now)%grain))
-	}
-}
-
-// probe sends SDP's keep-alive, an empty write, which fails if the peer is gone.
-func (c *Conn) probe() {
-	if c.flying.Len() == 0 {
-		c.post(verbs.SendRequest{Op: verbs.OpWrite}, flight{})
-	}
-	c.putOffProbe()
+	// The time is rounded up, so that many idle connections share a wake-up.
+	left, grain := period-now.Sub(c.heardAt), period/16+1
+	c.plan(&c.probeAt, max(left, left+grain-time.Duration(c.heardAt)%grain))
 }

@@ -38,7 +38,7 @@ func TestItIsANetConn(t *testing.T) {
 // Both ends write and read slices of all sizes, while deadlines strike at any
 // moment. Each call's slice is spoilt when it returns, which must harm nothing.
 func TestInterruptedCallsLoseAndRepeatNothing(t *testing.T) {
-	on(t, testnet.Envs(), func(t *testing.T, n *testnet.Net) {
+	on(t, append(testnet.Envs(), testnet.Disguised()...), func(t *testing.T, n *testnet.Net) {
 		config := sdp.Config{ZeroCopySize: 16 << 10}
 		client, server := pairWith(t, n, config, config)
 		want := pattern(streamSize / 2)
@@ -134,7 +134,7 @@ func TestCopyGoesThroughReadFromAndWriteTo(t *testing.T) {
 			_, _ = client.ReadFrom(iotest.OneByteReader(bytes.NewReader(data[:100])))
 			_, _ = client.ReadFrom(iotest.DataErrReader(bytes.NewReader(data[100:5000])))
 			_, _ = io.Copy(client, plain{bytes.NewReader(data[5000:])})
-			_, _ = client.Write(data) // which is offered
+			_, _ = client.Write(data) // which is not copied
 			_ = client.CloseWrite()
 		}()
 		var got bytes.Buffer
@@ -161,7 +161,7 @@ func TestCopyReturnsTheErrorOfTheOtherParty(t *testing.T) {
 func TestBothEndsMayWriteBeforeEitherReads(t *testing.T) {
 	on(t, devices, func(t *testing.T, n *testnet.Net) {
 		client, server := pair(t, n)
-		data := pattern(600 << 10) // enough to be offered
+		data := pattern(1 << 20)
 		for _, c := range []*sdp.Conn{client, server} {
 			_, err := c.Write(data)
 			check(t, err)
@@ -191,12 +191,29 @@ func TestAStalledReaderHoldsTheWriterBack(t *testing.T) {
 			client, server := pair(t, n)
 			transfer(t, client, server, pattern(1<<20), 64<<10)
 			total := fill(t, client, piece)
-			if sender, receiver := client.State().Memory, server.State().Memory; sender > 1200<<10 || receiver > 2100<<10 || total < 1<<20 {
+			if sender, receiver := client.State().Memory, server.State().Memory; sender > 0 || receiver > 2200<<10 || total < 1<<20 {
 				t.Errorf("writes of %d stopped at %d, with %d bytes at the sender and %d at the receiver", piece, total, sender, receiver)
 			}
 			expectBytes(t, server, pattern(total))
 		})
 	}
+}
+
+func TestShortWritesLeaveTogetherOnADistantLink(t *testing.T) {
+	distant.Run(t, func(t *testing.T, n *testnet.Net) {
+		client, server := pair(t, n)
+		var waited time.Duration
+		for part := range slices.Chunk(pattern(100_000), 100) {
+			time.Sleep(10 * time.Microsecond)
+			before := time.Now()
+			_, err := client.Write(part)
+			check(t, err)
+			waited += time.Since(before)
+		}
+		if expectBytes(t, server, pattern(100_000)); waited > 0 {
+			t.Errorf("writes waited %v for credits", waited)
+		}
+	})
 }
 
 func TestTwoStalledEndsFallSilentAndEitherCanGoOn(t *testing.T) {

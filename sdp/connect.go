@@ -7,6 +7,7 @@ import (
 	"net"
 
 	"github.com/weft-rdma/weft/internal/base/clock"
+	"github.com/weft-rdma/weft/internal/transport"
 	wire "github.com/weft-rdma/weft/internal/wire/sdp"
 	"github.com/weft-rdma/weft/verbs"
 )
@@ -48,17 +49,17 @@ func (d *Dialer) connect(ctx context.Context, url string) (_ *Conn, err error) {
 			err = setupError("dial", err)
 		}
 	}()
-	config, invalid := d.complete()
+	invalid := d.check()
 	u, err := d.parse(url, d.Scheme)
 	if err = errors.Join(invalid, err, ctx.Err()); err != nil {
 		return nil, err
 	}
-	s, err := borrowStack(d.Device, func() (string, error) { return verbs.Route(ctx, u.String()) })
+	domain, err := borrowDomain(d.Device, func() (string, error) { return verbs.Route(ctx, u.String()) })
 	if err != nil {
 		return nil, err
 	}
-	defer s.giveBack()
-	return s.connect(config, wire.Hello, func(qp *verbs.QueuePair, options verbs.ConnConfig) (*verbs.Conn, wire.Greeting, error) {
+	defer returnDomain(domain)
+	return connect(domain, d.complete(domain.Device), wire.Hello, func(qp *verbs.QueuePair, options verbs.ConnConfig) (*verbs.Conn, wire.Greeting, error) {
 		link, err := qp.Dial(ctx, u.String(), options)
 		if err != nil {
 			return nil, wire.Greeting{}, err
@@ -75,78 +76,56 @@ func (d *Dialer) connect(ctx context.Context, url string) (_ *Conn, err error) {
 type handshake func(*verbs.QueuePair, verbs.ConnConfig) (*verbs.Conn, wire.Greeting, error)
 
 // connect makes a connection, at the end that greets with mid.
-func (s *stack) connect(config Config, mid wire.MID, shake handshake) (*Conn, error) {
-	c, err := s.newConn(config)
+func connect(domain *transport.Domain, config Config, mid wire.MID, shake handshake) (*Conn, error) {
+	c, err := newConn(domain, config)
 	if err != nil {
 		return nil, err
 	}
-	ours := wire.Greeting{MID: mid, Bufs: firstBuffers, Size: uint32(config.BufferSize)}
-	data := ours.Encode()
+	data := wire.Greeting{MID: mid, Bufs: uint16(c.firstCount()), Size: uint32(config.BufferSize)}.Encode()
 	if mid == wire.HelloAck { // most of which is padding, and an adapter may have less room
-		data = data[:min(len(data), s.device.Attributes().MaxAcceptData)]
+		data = data[:min(len(data), domain.Limits.MaxAcceptData)]
 	}
-	link, theirs, err := shake(c.qp, verbs.ConnConfig{SDP: true, Data: data, KeepAlive: verbs.Forever})
-	s.lock()
-	defer s.unlock()
+	link, theirs, err := shake(c.qp.Verbs, verbs.ConnConfig{SDP: true, Data: data, KeepAlive: verbs.Forever})
 	if err != nil {
-		c.end(err)
-	} else {
-		c.establish(link, theirs)
-	}
-	for i := range c.early {
-		c.complete(&c.early[i])
-	}
-	c.early = nil
-	if c.advance(); err != nil {
+		c.release()
 		return nil, err
 	}
+	c.local, c.remote = addrOf(link.LocalURL()), addrOf(link.RemoteURL())
+	c.worker.Lock()
+	defer c.worker.Unlock()
+	c.establish(link, theirs)
 	return c, nil
 }
 
-// newConn returns a connection that has its first receives posted.
-func (s *stack) newConn(config Config) (*Conn, error) {
-	domain, err := s.device.NewDomain()
-	if err != nil {
+// newConn returns a connection that can receive.
+func newConn(domain *transport.Domain, config Config) (c *Conn, err error) {
+	c = &Conn{domain: domain, worker: domain.Worker, config: config}
+	c.task.Run, c.timer.Fire = c.advance, c.tend
+	c.in.deadline, c.out.deadline, c.closing.linger = clock.Never, clock.Never, -1
+	if c.qp, err = domain.NewQueuePair(verbs.RC, maxBuffers, handler{c}); err != nil {
 		return nil, err
 	}
-	c := &Conn{
-		stack: s, config: config, memory: memory{domain, map[*verbs.Region]struct{}{}},
-		in:           inbound{size: config.BufferSize, count: firstBuffers},
-		closing:      closing{linger: closeTime},
-		readDeadline: clock.Never, writeDeadline: clock.Never,
-	}
-	c.timer.Fire = c.tend
-	s.lock()
-	defer s.unlock()
-	if err := c.prepare(); err != nil {
-		c.end(err)
-		c.advance()
+	domains.Retain(domain)
+	c.worker.Lock()
+	c.sizing.want(config.BufferSize, c.firstCount())
+	c.adjustBuffers()
+	c.credits.granted, err = uint32(c.firstCount()), c.err
+	if c.worker.Unlock(); err != nil {
+		c.release()
 		return nil, err
 	}
 	return c, nil
-}
-
-func (c *Conn) prepare() (err error) {
-	if err := c.stack.add(c); err != nil {
-		return err
-	}
-	c.qp, err = c.memory.domain.NewQueuePair(verbs.QueuePairConfig{
-		SendQueue: c.stack.cq.CompletionQueue, SendDepth: sendDepth, RecvDepth: maxBuffers, MaxBuffers: 2, MaxInline: maxControl,
-	})
-	if err != nil {
-		return err
-	}
-	if c.headers, err = c.memory.alloc(sendDepth * wire.HeaderSize); err != nil {
-		return err
-	}
-	c.replenish()
-	return c.err
 }
 
 func (c *Conn) establish(link *verbs.Conn, theirs wire.Greeting) {
-	c.established, c.local, c.remote = true, addrOf(link.LocalURL()), addrOf(link.RemoteURL())
-	c.credits = credits{limit: uint32(theirs.Bufs), granted: firstBuffers, peerBuffers: int(theirs.Bufs), dialed: theirs.MID == wire.HelloAck}
+	c.established = true
+	if c.credits.dialed = theirs.MID == wire.HelloAck; c.credits.received == 0 { // or a message has brought later news
+		c.credits.limit, c.credits.peerBuffers = uint32(theirs.Bufs), int(theirs.Bufs)
+	}
 	c.out.size = int(min(theirs.Size, maxBufferSize))
-	c.sizing = sizing{firstSize: c.out.size, firstBuffers: int(theirs.Bufs), askAfter: fullBeforeAsking}
-	c.putOffProbe()
+	c.sizing.firstSize, c.sizing.firstBuffers, c.sizing.askAfter = c.out.size, int(theirs.Bufs), fullBeforeAsking
+	c.qp.Connected(link)
+	c.heardAt = clock.Now()
+	c.probe()
+	c.schedule()
 }

@@ -29,10 +29,10 @@ func (f *credits) stamp(m *wire.Message, posted int) {
 	m.Seq, m.Ack, m.Bufs = f.sent, f.received, uint16(posted)
 }
 
-// take accounts for a message of the peer's.
-func (f *credits) take(m *wire.Message) error {
+// check returns an error unless the peer may now send m, with so much payload.
+func (f *credits) check(m *wire.Message, payload int) error {
 	needed := updateCredits
-	if len(m.Payload) > 0 && (m.MID == wire.Data || m.MID == wire.SrcAvail) {
+	if payload > 0 && (m.MID == wire.Data || m.MID == wire.SrcAvail) {
 		needed = dataCredits
 	}
 	switch {
@@ -43,9 +43,13 @@ func (f *credits) take(m *wire.Message) error {
 	case f.theirs() < needed:
 		return violation("it overran its credits: it had %d for a message that needs %d", f.theirs(), needed)
 	}
-	f.received, f.limit, f.peerBuffers = m.Seq, m.Ack+uint32(m.Bufs), int(m.Bufs)
-	f.heardUpdate = m.MID == wire.Data && len(m.Payload) == 0
 	return nil
+}
+
+// take accounts for a message that has passed check, once all of it is here.
+func (f *credits) take(m *wire.Message, payload int) {
+	f.received, f.limit, f.peerBuffers = m.Seq, m.Ack+uint32(m.Bufs), int(m.Bufs)
+	f.heardUpdate = m.MID == wire.Data && payload == 0
 }
 
 // saw reports whether the peer had received message seq when it sent m.

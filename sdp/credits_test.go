@@ -63,9 +63,10 @@ func exchange(ends [2]*stalledEnd, random *rand.Rand, lockstep bool) error {
 		}
 		for _, e := range ends {
 			for ; len(e.inbox) > 0 && (lockstep || random.IntN(2) == 0); e.inbox = e.inbox[1:] {
-				if err := e.take(&e.inbox[0]); err != nil {
+				if err := e.check(&e.inbox[0], 0); err != nil {
 					return err
 				}
+				e.take(&e.inbox[0], 0)
 			}
 		}
 	}

@@ -23,15 +23,13 @@
 //
 // # Buffers
 //
-// A write is copied to a send buffer, and goes from there to the buffers that
-// the peer has posted. Those start small, grow with the traffic in each direction
-// on its own, and shrink again when it rests. A large write is not copied: the
-// peer reads it from where it lies, straight into the slice of its Read. Either
-// way the slice is the caller's again when the call returns, and no other
-// connection can ever reach it.
+// A Write accepts only what the peer's process has room for, which is about 2 MiB
+// beyond what its program has read. Data goes straight into the slice of a Read that
+// waits, and otherwise into buffers that are kept only while they hold some. A slice
+// is the caller's again when its call returns, and no peer can ever reach it.
 //
 // # Closing
 //
-// No kernel goes on sending after the process has ended. So [Conn.Close] waits,
-// for a second at most, until the peer has what was written; see [Conn.SetLinger].
+// If every Write and [Conn.Close] returned nil, the peer's process has every byte,
+// even if this one exits at once. Close waits only for the network.
 package sdp

@@ -17,9 +17,8 @@ import (
 var ErrProtocol = errors.New("the peer broke the rules of SDP")
 
 var (
-	errReset     = &failure{syscall.ECONNRESET, errors.New("connection reset by peer")}
-	errShut      = &failure{syscall.EPIPE, errors.New("broken pipe: this end has closed for writing")}
-	errAbandoned = &failure{syscall.ECONNABORTED, errors.New("connection aborted to take a buffer back from a transfer that did not end")}
+	errReset = &failure{syscall.ECONNRESET, errors.New("connection reset by peer")}
+	errShut  = &failure{syscall.EPIPE, errors.New("broken pipe: this end has closed for writing")}
 )
 
 // A failure is an error that also matches what a socket would report.
@@ -44,12 +43,15 @@ func lost(err error) error {
 	switch {
 	case errors.Is(err, verbs.StatusLocalLength):
 		return violation("it sent more than a buffer holds: %w", err)
-	case errors.Is(err, verbs.StatusRemoteAccess):
-		return violation("a read went outside the memory that was advertised: %w", err)
 	case errors.Is(err, verbs.ErrClosed):
 		return &failure{syscall.ECONNABORTED, fmt.Errorf("connection aborted: %w", err)}
 	}
 	return &failure{syscall.ECONNRESET, fmt.Errorf("connection cut: %w", err)}
+}
+
+// undelivered is the error of a Close that could not see the stream to the peer.
+func undelivered(cause error) error {
+	return &failure{verbs.ErrUndelivered, fmt.Errorf("the peer may lack the end of what was written: %w", cause)}
 }
 
 // setupError is the error of a dial or a listen.

@@ -5,25 +5,39 @@ import "math"
 // State is what tests see of a connection's insides.
 type State struct {
 	SendSize, RecvSize int
-	Memory             int // bytes registered
+	Posted             int // bytes of receive buffers, which take memory on an adapter
+	Memory             int // bytes of pooled buffers
+	Unread             int
 	Sent               uint32
-	Offering, Fetching bool
+	Ended              bool
 }
 
 func (c *Conn) State() State {
-	c.stack.lock()
-	defer c.stack.unlock()
-	s := State{SendSize: c.out.size, RecvSize: c.in.size, Sent: c.credits.sent, Offering: c.source.lease.held, Fetching: c.sink.lease.held}
-	for region := range c.memory.regions {
-		s.Memory += len(region.Bytes())
+	c.worker.Lock()
+	defer c.worker.Unlock()
+	s := State{SendSize: c.out.size, RecvSize: c.in.size, Unread: c.in.buffered, Sent: c.credits.sent, Ended: c.closing.concluded && c.sends.Len() == 0}
+	held := []*buffer{c.out.open}
+	for i := range c.in.unread.Len() {
+		held = append(held, *c.in.unread.At(i))
+	}
+	for i := range c.sends.Len() {
+		held = append(held, c.sends.At(i).buffer)
+	}
+	for _, b := range held {
+		if b != nil {
+			s.Memory += cap(b.bytes)
+		}
+	}
+	for i := range c.in.posted.Len() {
+		s.Posted += int(*c.in.posted.At(i))
 	}
 	return s
 }
 
 // NeverAsk makes c behave as Linux does, which sends at whatever size the peer has.
 func (c *Conn) NeverAsk() {
-	c.stack.lock()
-	defer c.stack.unlock()
+	c.worker.Lock()
+	defer c.worker.Unlock()
 	c.sizing.askAfter = math.MaxInt
 }
 
@@ -32,4 +46,10 @@ func (l *Listener) Fail(cause error) {
 	l.stop()
 	<-l.backlog
 	l.err = cause
+}
+
+// Freeze halts the device of c, as if its process were stopped.
+func (c *Conn) Freeze() (resume func()) {
+	c.worker.Lock()
+	return c.worker.Unlock
 }

@@ -24,7 +24,7 @@ var (
 
 // alone is for tests that measure the whole process, and so do not run in parallel.
 func alone(t *testing.T, body func(*testing.T, *testnet.Net)) {
-	for _, env := range devices {
+	for _, env := range realDevices {
 		t.Run(env.Name, func(t *testing.T) { env.Apart().Run(t, body) })
 	}
 }
@@ -101,7 +101,7 @@ func cpuTime(t *testing.T) time.Duration {
 func TestAnIdleReadCostsNoCPU(t *testing.T) {
 	var clients []*sdp.Conn
 	var reads []<-chan result
-	for _, env := range devices {
+	for _, env := range realDevices {
 		env.Apart().Run(t, func(t *testing.T, n *testnet.Net) {
 			client, server := pair(t, n)
 			transfer(t, server, client, pattern(1), 1)

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/weft-rdma/weft/internal/host/shared"
+	"github.com/weft-rdma/weft/internal/transport"
 	wire "github.com/weft-rdma/weft/internal/wire/sdp"
 	"github.com/weft-rdma/weft/verbs"
 )
@@ -32,7 +33,7 @@ type ListenConfig struct {
 
 // A Listener accepts connections on one port.
 type Listener struct {
-	stack    *stack
+	domain   *transport.Domain
 	config   Config
 	requests *verbs.Listener
 	addr     Addr
@@ -60,23 +61,23 @@ func (lc *ListenConfig) listen(url string) (*Listener, error) {
 	case lc.Backlog > maxBacklog:
 		return nil, fmt.Errorf("%w: Backlog %d must be at most %d", verbs.ErrLimit, lc.Backlog, maxBacklog)
 	}
-	config, invalid := lc.complete()
+	invalid := lc.check()
 	u, err := lc.parse(url, "")
 	if err = errors.Join(invalid, err); err != nil {
 		return nil, err
 	}
-	s, err := borrowStack(lc.Device, func() (string, error) { return shared.ListeningDevice(context.Background(), u) })
+	domain, err := borrowDomain(lc.Device, func() (string, error) { return shared.ListeningDevice(context.Background(), u) })
 	if err != nil {
 		return nil, err
 	}
-	requests, err := s.device.Listen(u.String(), verbs.ListenConfig{SDP: true})
+	requests, err := domain.Verbs.Listen(u.String(), verbs.ListenConfig{SDP: true})
 	if err != nil {
-		s.giveBack()
+		returnDomain(domain)
 		return nil, err
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	l := &Listener{
-		stack: s, config: config, requests: requests, addr: addrOf(requests.URL()), stop: stop,
+		domain: domain, config: lc.complete(domain.Device), requests: requests, addr: addrOf(requests.URL()), stop: stop,
 		backlog: make(chan *Conn, cmp.Or(lc.Backlog, defaultBacklog)-1), // serve holds one more
 	}
 	go l.serve(ctx)
@@ -109,7 +110,7 @@ func (l *Listener) answer(request *verbs.Request) (*Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return l.stack.connect(l.config, wire.HelloAck, func(qp *verbs.QueuePair, options verbs.ConnConfig) (*verbs.Conn, wire.Greeting, error) {
+	return connect(l.domain, l.config, wire.HelloAck, func(qp *verbs.QueuePair, options verbs.ConnConfig) (*verbs.Conn, wire.Greeting, error) {
 		link, err := request.Accept(qp, options)
 		return link, theirs, err
 	})
@@ -141,7 +142,7 @@ func (l *Listener) Close() error {
 	for c := range l.backlog {
 		c.reset()
 	}
-	l.stack.giveBack()
+	returnDomain(l.domain)
 	return err
 }
 

@@ -35,7 +35,7 @@ func newPeer(t *testing.T, n *testnet.Net) *peer {
 	}
 	p.qp, err = p.domain.NewQueuePair(verbs.QueuePairConfig{SendQueue: p.sends, RecvQueue: p.recvs})
 	check(t, err)
-	p.register(p.inbox, verbs.LocalWrite)
+	p.register(p.inbox)
 	for i := range peerBuffers {
 		check(t, p.qp.PostRecv(verbs.RecvRequest{Buffer: p.inbox[i*peerSize:][:peerSize]}))
 	}
@@ -58,10 +58,9 @@ func byHand(t *testing.T, n *testnet.Net) (*peer, *sdp.Conn) {
 	return dialByHand(t, n, listen(t, sdp.Config{Device: n.Open()}))
 }
 
-func (p *peer) register(b []byte, access verbs.Access) verbs.Remote {
-	region, err := p.domain.Register(b, access)
+func (p *peer) register(b []byte) {
+	_, err := p.domain.Register(b, verbs.LocalWrite)
 	check(p.t, err)
-	return region.Remote()
 }
 
 func (p *peer) wait(queue *verbs.CompletionQueue) verbs.Completion {
@@ -74,7 +73,7 @@ func (p *peer) wait(queue *verbs.CompletionQueue) verbs.Completion {
 }
 
 func (p *peer) do(request verbs.SendRequest) error {
-	p.register(request.Buffer, verbs.LocalWrite)
+	p.register(request.Buffer)
 	check(p.t, p.qp.PostSend(request))
 	return p.wait(p.sends).Err
 }
@@ -101,15 +100,4 @@ func (p *peer) hear(mid wire.MID) (m wire.Message) {
 		p.t.Fatalf("heard a message of kind %#x, want %#x", m.MID, mid)
 	}
 	return m
-}
-
-// offer advertises data, of which the first byte comes along.
-func (p *peer) offer(data []byte) {
-	remote := p.register(data, verbs.RemoteRead)
-	p.send(wire.Message{MID: wire.SrcAvail, Size: uint32(len(data)), Key: remote.Key, Addr: remote.Addr, Payload: data[:1]})
-}
-
-// fetch reads from an offer, behind its payload.
-func (p *peer) fetch(offer wire.Message, into []byte) error {
-	return p.do(verbs.SendRequest{Op: verbs.OpRead, Buffer: into, Remote: verbs.Remote{Key: offer.Key, Addr: offer.Addr + uint64(len(offer.Payload))}})
 }

@@ -4,40 +4,45 @@ import (
 	"io"
 	"net"
 	"os"
-	"sync"
 )
 
 // Read reads what has arrived, and waits if nothing has. After a failure it
 // first returns the bytes that came before it.
 func (c *Conn) Read(p []byte) (int, error) {
-	c.stack.lock()
-	defer c.stack.unlock()
+	c.worker.Lock()
+	defer c.worker.Unlock()
 	if len(p) == 0 && !c.closing.closed {
 		return 0, nil
 	}
-	for {
-		if err := c.awaitData(); err != nil {
-			return 0, c.wrap("read", err)
-		}
-		if n := c.take(p); n > 0 {
-			return n, nil
-		}
+	in := &c.in
+	if !in.take(c) {
+		return 0, c.wrap("read", os.ErrDeadlineExceeded)
 	}
+	defer in.end()
+	if err := c.readError(); err != nil {
+		return 0, c.wrap("read", err)
+	}
+	if n := in.copyOut(p); n > 0 {
+		c.schedule() // the peer may be due credits
+		return n, nil
+	}
+	in.into = p
+	err := c.awaitData()
+	n := in.filled
+	if in.into, in.filled = nil, 0; n > 0 {
+		return n, nil
+	}
+	return 0, c.wrap("read", err)
 }
 
-func (c *Conn) readable() bool {
-	return c.in.unread.Len() > 0 || c.sink.open() || c.in.ended || c.err != nil || c.closing.closed
-}
-
-// awaitData waits until there is unread data, or an offer of some.
-func (c *Conn) awaitData() error {
-	c.stack.await(&c.in.readers, &c.readDeadline, c.readable)
+// readError returns why no Read can go on, or nil.
+func (c *Conn) readError() error {
 	switch {
 	case c.closing.closed:
 		return net.ErrClosed
-	case c.stack.now >= c.readDeadline:
+	case hasPassed(c.in.deadline):
 		return os.ErrDeadlineExceeded
-	case c.in.unread.Len() > 0 || c.sink.open():
+	case c.in.buffered+c.in.filled > 0:
 		return nil
 	case c.in.ended:
 		return io.EOF
@@ -45,34 +50,30 @@ func (c *Conn) awaitData() error {
 	return c.err
 }
 
-// take fills p from what is unread, and then from what is on offer.
-func (c *Conn) take(p []byte) (n int) {
-	unread := &c.in.unread
-	for n < len(p) && unread.Len() > 0 {
-		b := *unread.At(0)
-		copied := copy(p[n:], b.data())
-		if n, b.from = n+copied, b.from+copied; b.from == b.to {
-			c.recycle(unread.Pop())
+// awaitData returns nil only if there is some. The caller has the turn.
+func (c *Conn) awaitData() error {
+	in := &c.in
+	c.await(&in.holder, &in.deadline, func() bool {
+		return (in.buffered+in.filled > 0 || in.ended || c.err != nil || c.closing.closed) && !c.closing.inGrace
+	})
+	return c.readError()
+}
+
+// copyOut fills p from what is unread.
+func (in *inbound) copyOut(p []byte) (n int) {
+	for n < len(p) && in.unread.Len() > 0 {
+		b := *in.unread.At(0)
+		copied := copy(p[n:], b.bytes[b.read:])
+		if n, b.read = n+copied, b.read+copied; b.read == len(b.bytes) {
+			in.unread.Pop().free()
 		}
 	}
-	if c.sink.open() && n < len(p) {
-		if c.mayFetch(len(p)) {
-			n += c.fetch(p[n:])
-		} else {
-			c.decline()
-		}
-	}
-	c.advance()
+	in.buffered -= n
 	return n
 }
 
-const scratchSize = 1 << 20
-
-// scratch holds the memory into which WriteTo fetches.
-var scratch = sync.Pool{New: func() any { return new([scratchSize]byte) }}
-
 // WriteTo writes the stream to w until it ends, straight from the buffers in
-// which it arrives. [io.Copy] calls it.
+// which it waits. [io.Copy] calls it.
 func (c *Conn) WriteTo(w io.Writer) (total int64, err error) {
 	var lent loan
 	for {
@@ -82,7 +83,11 @@ func (c *Conn) WriteTo(w io.Writer) (total int64, err error) {
 			}
 			return total, c.wrap("read", err)
 		}
-		n, err := lent.writeTo(w)
+		lent.rest = lent.data
+		n, err := lent.rest.WriteTo(w)
+		if n < int64(lent.size) && err == nil {
+			err = io.ErrShortWrite
+		}
 		c.takeBack(&lent)
 		if total += n; err != nil {
 			return total, err
@@ -92,58 +97,38 @@ func (c *Conn) WriteTo(w io.Writer) (total int64, err error) {
 
 // A loan is data that WriteTo uses outside the lock.
 type loan struct {
-	buffers []*buffer
-	scratch *[scratchSize]byte
-	data    [][]byte
-	rest    net.Buffers
-}
-
-func (l *loan) writeTo(w io.Writer) (int64, error) {
-	var size int64
-	for _, data := range l.data {
-		size += int64(len(data))
-	}
-	l.rest = l.data
-	n, err := l.rest.WriteTo(w)
-	if n < size && err == nil {
-		err = io.ErrShortWrite
-	}
-	return n, err
+	buffers    []*buffer
+	size       int
+	data, rest net.Buffers
 }
 
 func (c *Conn) borrow(l *loan) error {
-	c.stack.lock()
-	defer c.stack.unlock()
+	c.worker.Lock()
+	defer c.worker.Unlock()
+	in := &c.in
+	if !in.take(c) {
+		return os.ErrDeadlineExceeded
+	}
+	defer in.end()
 	if err := c.awaitData(); err != nil {
 		return err
 	}
-	if c.in.unread.Len() == 0 || c.in.unread.Len() == 1 && c.sink.open() {
-		l.scratch = scratch.Get().(*[scratchSize]byte)
-		if n := c.take(l.scratch[:]); n > 0 {
-			l.data = append(l.data, l.scratch[:n])
-		}
-		return nil
+	for l.size < min(in.buffered, window/4) { // the rest of the window keeps the peer sending meanwhile
+		b := in.unread.Pop()
+		l.buffers, l.data, l.size = append(l.buffers, b), append(l.data, b.bytes[b.read:]), l.size+len(b.bytes)-b.read
 	}
-	// The other buffers keep the peer sending meanwhile.
-	for range min(c.in.unread.Len(), max(1, c.in.count/4)) {
-		b := c.in.unread.Pop()
-		l.buffers, l.data = append(l.buffers, b), append(l.data, b.data())
-		c.in.lent++
-	}
+	in.buffered, in.lent = in.buffered-l.size, in.lent+l.size
 	return nil
 }
 
 func (c *Conn) takeBack(l *loan) {
-	if l.scratch != nil {
-		scratch.Put(l.scratch)
-	}
-	c.stack.lock()
-	defer c.stack.unlock()
 	for _, b := range l.buffers {
-		c.in.lent--
-		c.recycle(b)
+		b.free()
 	}
-	c.advance()
+	c.worker.Lock()
+	defer c.worker.Unlock()
+	c.in.lent -= l.size
+	c.schedule()
 	clear(l.buffers)
 	clear(l.data)
 	*l = loan{buffers: l.buffers[:0], data: l.data[:0]}

@@ -16,7 +16,7 @@ import (
 const (
 	firstBuffers = 8
 	maxBuffers   = 128
-	// window is the most memory in receive buffers, unless firstBuffers take more.
+	// window is the most that a connection holds unread, unless firstBuffers take more.
 	window = 2 << 20
 
 	// firstRequest is a size that Linux and FreeBSD both grant.
@@ -40,18 +40,47 @@ type sizing struct {
 	askedIn            uint32 // the message that was the last request
 	stale              int    // buffers of the peer's to use up with empty messages
 	restAt             clock.Time
-	restedEarly        bool // the peer showed nothing to give back then
+	busy, used         bool // data has left since restAt was set, and since the last rest
 
+	size, count  int // of the buffers that this end should have
 	fullReceived int
 	wasAsked     bool
 	ackOwed      bool
 }
 
+func (z *sizing) want(size, count int) {
+	z.size, z.count = size, max(firstBuffers, min(count, maxBuffers, window/size))
+}
+
+// firstCount returns how many buffers a connection starts with. Those of a software device cost nothing.
+func (c *Conn) firstCount() int {
+	if c.domain.IsAdapter() || c.config.BufferSize < c.config.MaxBufferSize {
+		return firstBuffers
+	}
+	return max(firstBuffers, min(maxBuffers, window/c.config.BufferSize))
+}
+
+// adjustBuffers gives the device the buffers that are wanted, and plans a rest if the peer's have grown.
+func (c *Conn) adjustBuffers() {
+	in, z := &c.in, &c.sizing
+	if in.size != z.size || in.count != z.count {
+		in.size, in.count = z.size, z.count
+		in.refill()
+		if err := c.qp.SetSlots(in.count, in.size); err != nil {
+			c.abort(lost(err))
+		}
+	}
+	if z.used && z.restAt == 0 && (z.asking || c.out.size > z.firstSize || c.credits.peerBuffers > z.firstBuffers) {
+		z.busy = false
+		c.plan(&z.restAt, restTime)
+	}
+}
+
 // noteDeparture asks for larger buffers once messages keep filling them.
 func (c *Conn) noteDeparture(payload int) {
 	z := &c.sizing
-	c.schedule(&z.restAt, restTime)
-	if payload < c.out.payloadSize() || z.asking || c.closing.shut {
+	z.busy, z.used = true, true
+	if payload < c.payloadSize() || z.asking || c.closing.shut {
 		return
 	}
 	larger := min(max(firstRequest, 1<<bits.Len(uint(c.out.size))), c.config.MaxBufferSize)
@@ -60,34 +89,19 @@ func (c *Conn) noteDeparture(payload int) {
 	}
 }
 
-// rest frees the blocks of an idle sender, and asks the peer to go back to how it began.
+// rest asks the peer of an idle sender to go back to how it began.
 func (c *Conn) rest() {
 	o, z := &c.out, &c.sizing
-	if o.held > 0 {
-		c.schedule(&z.restAt, restTime)
+	if z.busy || o.taken || o.open != nil {
 		return
 	}
-	for _, b := range o.spare {
-		c.memory.free(b)
-	}
-	o.spare, z.fullSent = nil, 0
-	switch {
+	switch z.used, z.fullSent = false, 0; {
 	case c.closing.shut:
 	case z.asking: // the answer waits for the old buffers to be used
 		z.stale = min(2*c.credits.peerBuffers, maxBuffers)
-	case o.size > z.firstSize || c.credits.peerBuffers > z.firstBuffers:
-		o.size = z.firstSize
-		z.request, z.asking, z.shrinking = o.payloadSize(), true, true
 	default:
-		z.restedEarly = true
-	}
-}
-
-// noteBuffers rests again if the peer turns out to have buffers that unread data hid at first.
-func (c *Conn) noteBuffers() {
-	if z := &c.sizing; z.restedEarly && c.credits.peerBuffers > z.firstBuffers {
-		z.restedEarly = false
-		c.schedule(&z.restAt, restTime)
+		o.size = z.firstSize
+		z.request, z.asking, z.shrinking = o.size-wire.HeaderSize, true, true
 	}
 }
 
@@ -106,9 +120,7 @@ func (c *Conn) resized(m *wire.Message) {
 	switch {
 	case size > c.out.size:
 		c.out.size, z.askAfter = size, fullBeforeAsking
-		if !z.shrinking {
-			c.schedule(&z.restAt, restTime)
-		}
+		z.used = z.used || !z.shrinking
 	case z.shrinking: // a receive cannot be taken back
 		z.stale = min(int(m.Bufs), maxBuffers)
 	default:
@@ -120,45 +132,42 @@ func (c *Conn) resized(m *wire.Message) {
 // noteArrival adds buffers when the peer runs out of credits, and enlarges them
 // for a peer that has large ones itself and never asks, as Linux does.
 func (c *Conn) noteArrival(size int) {
-	in, z := &c.in, &c.sizing
+	z := &c.sizing
 	if c.credits.theirs() < dataCredits && !z.ackOwed {
-		in.resize(in.size, 2*in.count)
+		z.want(z.size, 2*c.in.count)
 	}
-	if z.wasAsked || size < in.size/2 {
+	if z.wasAsked || size < z.size/2 {
 		return
 	}
 	larger := min(z.firstSize, c.config.MaxBufferSize)
-	if z.fullReceived++; z.fullReceived == fullBeforeOffering && larger >= firstRequest && larger > in.size {
-		in.resize(larger, in.count)
+	if z.fullReceived++; z.fullReceived == fullBeforeOffering && larger >= firstRequest && larger > z.size {
+		z.want(larger, z.count)
 		z.ackOwed = true
 	}
 }
 
-func (in *inbound) resize(size, count int) {
-	in.size, in.count = size, max(firstBuffers, min(count, maxBuffers, window/size))
-}
-
 // askedToResize handles a ChRcvBuf. Only buffers that are posted from now on change.
 func (c *Conn) askedToResize(requested uint32) {
-	in, size := &c.in, int(min(requested, 2*maxBufferSize))
-	if granted := min(size, c.config.MaxBufferSize); granted > in.size {
-		in.resize(granted+wire.HeaderSize, in.count)
-	} else if size+wire.HeaderSize <= in.size {
-		in.resize(max(size+wire.HeaderSize, c.config.BufferSize), firstBuffers)
+	z, size := &c.sizing, int(min(requested, 2*maxBufferSize))
+	if granted := min(size, c.config.MaxBufferSize); granted > z.size {
+		z.want(granted+wire.HeaderSize, z.count)
+	} else if size+wire.HeaderSize <= z.size {
+		z.want(max(size+wire.HeaderSize, c.config.BufferSize), c.firstCount())
 	}
-	c.sizing.wasAsked, c.sizing.ackOwed = true, true
+	z.wasAsked, z.ackOwed = true, true
 }
 
 func (c *Conn) resizeAckDue() bool {
-	for i := 0; c.sizing.ackOwed && i < c.in.posted.Len(); i++ {
-		if len((*c.in.posted.At(i)).bytes) < c.in.size {
+	z := &c.sizing
+	for i := 0; z.ackOwed && i < c.in.posted.Len(); i++ {
+		if int(*c.in.posted.At(i)) < z.size {
 			return false
 		}
 	}
-	return c.sizing.ackOwed
+	return z.ackOwed
 }
 
 func (c *Conn) sendResizeAck() {
 	c.sizing.ackOwed = false
-	c.send(wire.Message{MID: wire.ChRcvBufAck, Size: uint32(c.in.size - wire.HeaderSize)})
+	c.send(wire.Message{MID: wire.ChRcvBufAck, Size: uint32(c.sizing.size - wire.HeaderSize)})
 }

@@ -46,7 +46,7 @@ func TestBuffersGrowInEachDirectionOnItsOwn(t *testing.T) {
 	for _, u := range unequals {
 		t.Run(u.name, func(t *testing.T) {
 			testnet.Simulated.Run(t, func(t *testing.T, n *testnet.Net) {
-				theirs, ours := pairWith(t, n, u.config, sdp.Config{})
+				theirs, ours := pairWith(t, n, u.config, small)
 				u.apply(theirs)
 				transfer(t, ours, theirs, pattern(5<<20), piece)
 				expectSize(t, ours, theirs, u.theirs)
@@ -60,11 +60,11 @@ func TestBuffersGrowInEachDirectionOnItsOwn(t *testing.T) {
 
 func TestSmallMessagesLeaveBuffersSmall(t *testing.T) {
 	testnet.Simulated.Run(t, func(t *testing.T, n *testnet.Net) {
-		client, server := pair(t, n)
+		client, server := pairWith(t, n, small, small)
 		for range 200 {
 			transfer(t, client, server, pattern(3000), 3000)
 		}
-		if memory := client.State().Memory + server.State().Memory; memory > 80<<10 {
+		if memory := client.State().Posted + server.State().Posted; memory > 80<<10 {
 			t.Errorf("the two ends have %d bytes", memory)
 		}
 	})
@@ -72,14 +72,17 @@ func TestSmallMessagesLeaveBuffersSmall(t *testing.T) {
 
 func TestMemoryGoesBackWhenTrafficRests(t *testing.T) {
 	distant.Run(t, func(t *testing.T, n *testnet.Net) {
-		client, server := pair(t, n)
-		memory := func() int { return client.State().Memory + server.State().Memory }
+		client, server := pairWith(t, n, small, small)
+		memory := func() int { return client.State().Posted + server.State().Posted }
 		fresh := memory()
-		for _, size := range []int{30_000, 70_000, 150_000, 1 << 20, 5 << 20} {
+		for _, size := range []int{70_000, 150_000, 1 << 20, 5 << 20} {
 			transfer(t, client, server, pattern(size), piece)
 			busy := memory()
 			if time.Sleep(10 * time.Second); busy <= fresh || memory() != fresh {
 				t.Errorf("%d bytes took the memory from %d to %d, and rest to %d", size, fresh, busy, memory())
+			}
+			if held := client.State().Memory + server.State().Memory; held > 0 {
+				t.Errorf("an idle connection holds %d bytes", held)
 			}
 			expectSize(t, client, server, startSize)
 		}
@@ -88,12 +91,12 @@ func TestMemoryGoesBackWhenTrafficRests(t *testing.T) {
 
 func TestALargerSizeIsAcknowledgedOnceTheOldBuffersAreUsed(t *testing.T) {
 	testnet.Simulated.Run(t, func(t *testing.T, n *testnet.Net) {
-		p, c := byHand(t, n)
+		p, c := dialByHand(t, n, listen(t, sdp.Config{Device: n.Open(), BufferSize: startSize}))
 		p.send(wire.Message{MID: wire.ChRcvBuf, Size: 32 << 10})
-		for range 7 {
+		for range 8 {
 			p.send(wire.Message{MID: wire.Data})
 		}
-		if ack := p.hear(wire.ChRcvBufAck); ack.Ack != 8 || ack.Size != 32<<10 {
+		if ack := p.hear(wire.ChRcvBufAck); ack.Ack != 9 || ack.Size != 32<<10 {
 			t.Fatalf("size %d was acknowledged after message %d", ack.Size, ack.Ack)
 		}
 		p.send(data(32 << 10)) // Linux takes the size for that of the payload
@@ -101,22 +104,18 @@ func TestALargerSizeIsAcknowledgedOnceTheOldBuffersAreUsed(t *testing.T) {
 	})
 }
 
-func TestMemoryGoesBackAfterAReaderThatCameLate(t *testing.T) {
+func TestMemoryGoesBackBeforeAReaderThatComesLate(t *testing.T) {
 	distant.Run(t, func(t *testing.T, n *testnet.Net) {
-		client, server := pair(t, n)
-		fresh := server.State().Memory
-		const size, writes = 3000, 26 // which add buffers and leave few of them empty, but fill none
-		for i := range writes {
-			_, err := client.Write(noise()[i*size:][:size])
-			check(t, err)
-			time.Sleep(10 * time.Millisecond)
-		}
-		transfer(t, server, client, pattern(1), 1) // which tells the client how few
+		client, server := pairWith(t, n, small, small)
+		fresh := server.State().Posted
+		const size = 70_000 // which adds buffers
+		_, err := client.Write(pattern(size))
+		check(t, err)
+		time.Sleep(time.Second)
+		busy := server.State().Posted
 		time.Sleep(10 * time.Second)
-		expectBytes(t, server, pattern(size*writes))
-		busy := server.State().Memory
-		if time.Sleep(10 * time.Second); busy <= fresh || server.State().Memory != fresh {
-			t.Errorf("the memory went from %d to %d, and rest took it to %d", fresh, busy, server.State().Memory)
+		if expectBytes(t, server, pattern(size)); busy <= fresh || server.State().Posted != fresh {
+			t.Errorf("the memory went from %d to %d, and rest took it to %d", fresh, busy, server.State().Posted)
 		}
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -13,13 +14,15 @@ import (
 
 	"github.com/weft-rdma/weft/internal/test/testnet"
 	"github.com/weft-rdma/weft/sdp"
-	"github.com/weft-rdma/weft/verbs"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 var (
-	devices = testnet.OrAdapter(testnet.Loopback, testnet.IWARP, testnet.SHM)
+	realDevices = testnet.OrAdapter(testnet.Loopback, testnet.IWARP, testnet.SHM)
+	devices     = slices.Concat(realDevices, testnet.Disguised())
+	// small has the buffers that a connection starts with on an adapter.
+	small = sdp.Config{BufferSize: 4096}
 	// distant has a round trip of 2 ms, so that a test can act in the middle of a transfer.
 	distant = testnet.Env{Name: "distant", Faults: "delay=1ms"}
 )
@@ -47,22 +50,6 @@ func expect(t testing.TB, err error, targets ...error) {
 		if !errors.Is(err, target) {
 			t.Errorf("got %v, want %v", err, target)
 		}
-	}
-}
-
-// refusal returns the error of a read that the peer refuses. An adapter that confirms nothing only loses the connection.
-func refusal(n *testnet.Net) error {
-	if a := n.Open().Attributes(); a.Adapter != "" && a.Capabilities&verbs.CanConfirm == 0 {
-		return verbs.StatusFlushed
-	}
-	return verbs.StatusRemoteAccess
-}
-
-// expectRefused also takes the exact status from an adapter that need not give it.
-func expectRefused(t *testing.T, n *testnet.Net, err error) {
-	t.Helper()
-	if !errors.Is(err, verbs.StatusRemoteAccess) {
-		expect(t, err, refusal(n))
 	}
 }
 

@@ -10,7 +10,6 @@ import (
 	"github.com/weft-rdma/weft/internal/test/testnet"
 	wire "github.com/weft-rdma/weft/internal/wire/sdp"
 	"github.com/weft-rdma/weft/sdp"
-	"github.com/weft-rdma/weft/verbs"
 )
 
 func data(size int) wire.Message { return wire.Message{MID: wire.Data, Payload: pattern(size)} }
@@ -18,8 +17,8 @@ func data(size int) wire.Message { return wire.Message{MID: wire.Data, Payload: 
 // violations are what a peer may do wrong, by the words that its error must have.
 var violations = map[string]func(*peer){
 	"overran its credits": func(p *peer) {
-		for range 130 {
-			p.send(data(2000))
+		for range 600 {
+			p.send(data(4000))
 		}
 	},
 	"gives its length as 116":  func(p *peer) { p.sendBytes(p.encode(data(100))[:50]) },
@@ -41,12 +40,12 @@ var violations = map[string]func(*peer){
 
 func TestAPeerThatBreaksTheRulesEndsOnlyItsOwnConnection(t *testing.T) {
 	on(t, devices, func(t *testing.T, n *testnet.Net) {
-		l := listen(t, sdp.Config{Device: n.Open()})
+		l := listen(t, sdp.Config{Device: n.Open(), BufferSize: small.BufferSize})
 		client, server := join(t, l, sdp.Config{Device: n.Open()})
 		for want, violate := range violations {
 			p, c := dialByHand(t, n, l)
 			violate(p)
-			eventually(t, "the connection has ended: "+want, func() bool { return c.State().Memory == 0 })
+			eventually(t, "the connection has ended: "+want, func() bool { return c.State().Ended })
 			if _, err := c.Write([]byte("x")); !errors.Is(err, sdp.ErrProtocol) || !strings.Contains(err.Error(), want) {
 				t.Errorf("got %v, want %q", err, want)
 			}
@@ -56,34 +55,14 @@ func TestAPeerThatBreaksTheRulesEndsOnlyItsOwnConnection(t *testing.T) {
 	})
 }
 
-func TestAPeerThatAdvertisesWhatItDoesNotHave(t *testing.T) {
+func TestOffersAreDeclined(t *testing.T) {
 	on(t, devices, func(t *testing.T, n *testnet.Net) {
-		// An offer that waits too long for its reader is declined, and then harms nobody.
-		for {
-			p, c := byHand(t, n)
-			reading := start(func(b []byte) (int, error) { return io.ReadFull(c, b) }, make([]byte, 1000))
-			p.send(wire.Message{MID: wire.SrcAvail, Size: 1000, Key: 0xBAD00, Addr: 4096, Payload: pattern(1)})
-			var m wire.Message
-			if done := p.wait(p.recvs); done.Err == nil && m.Parse(p.inbox[:done.Len]) == nil && m.MID == wire.SendSm {
-				continue
-			}
-			r := <-reading
-			named := errors.Is(r.err, sdp.ErrProtocol) && strings.Contains(r.err.Error(), "advertised")
-			if cutOff := errors.Is(refusal(n), verbs.StatusFlushed) && errors.Is(r.err, verbs.StatusFlushed); r.n != 1 || !named && !cutOff {
-				t.Errorf("read %d bytes, %v", r.n, r.err)
-			}
-			return
-		}
-	})
-}
-
-func TestAPeerThatGoesOnDuringItsOwnOffer(t *testing.T) {
-	testnet.Simulated.Run(t, func(t *testing.T, n *testnet.Net) {
 		p, c := byHand(t, n)
-		p.offer(pattern(1000))
-		p.send(wire.Message{MID: wire.DisConn})
-		p.hear(wire.AbortConn)
-		expectCut(t, c, sdp.ErrProtocol)
+		p.send(wire.Message{MID: wire.SrcAvail, Size: 1000, Key: 0xBAD00, Addr: 4096, Payload: pattern(1)})
+		p.hear(wire.SendSm)
+		p.send(wire.Message{MID: wire.SrcAvailCancel})
+		p.send(wire.Message{MID: wire.Data, Payload: pattern(1000)[1:]})
+		expectBytes(t, c, pattern(1000))
 	})
 }
 
@@ -115,13 +94,13 @@ func FuzzPeer(f *testing.F) {
 				p.sendBytes(b)
 			}
 			if memory := c.State().Memory; memory > 4<<20 {
-				t.Errorf("%d bytes are registered", memory)
+				t.Errorf("%d bytes are held", memory)
 			}
 			c.Close()
 			for _, call := range calls {
 				<-call
 			}
-			if time.Sleep(2 * time.Minute); c.State().Memory != 0 {
+			if time.Sleep(2 * time.Minute); !c.State().Ended || c.State().Memory != 0 {
 				t.Error("the connection outlives its time")
 			}
 		})

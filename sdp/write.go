@@ -4,96 +4,48 @@ import (
 	"io"
 	"net"
 	"os"
+	"time"
 
-	"github.com/weft-rdma/weft/internal/base/ring"
+	"github.com/weft-rdma/weft/internal/base/clock"
 	wire "github.com/weft-rdma/weft/internal/wire/sdp"
 )
 
 const (
-	// sendLimit is about the most memory that waits to be sent, or for the peer to confirm it.
-	sendLimit = 1 << 20
-	// blockSize is about the most that is added to it at once.
-	blockSize = 64 << 10
+	// lendTime is how long a Write waits for the device to be done with its slice. What is left then is copied.
+	lendTime = 5 * time.Millisecond
+	// gatherTime is the longest that short writes wait for more credits.
+	gatherTime = 2 * time.Millisecond
+	// maxAdapterMessage is the most that package transport copies to a slot. More it would register.
+	maxAdapterMessage = 64 << 10
 )
 
-// outbound is the sending half of a connection. Writes fill blocks, which are
-// cut into messages only as credits come, so small writes that must wait leave together.
+// outbound is the sending half of a connection. A byte is accepted only into a message
+// that has its credit, so none ever waits here for the peer's program.
 type outbound struct {
-	size    int // of the peer's buffers
-	blocks  ring.Queue[*buffer]
-	cursor  int // the blocks before this one are posted in whole
-	held    int // the size of all blocks
-	backlog int // bytes that are not posted yet
-	spare   []*buffer
+	turn
+	size int     // of the peer's buffers
+	open *buffer // the message that writes still add to, or nil
 
-	busy   bool // a write has the turn
-	writer wait // that one
-	queued wait // the others
+	wasShort bool       // the last message
+	sendAt   clock.Time // the end of gathering, or 0
 }
 
-func (o *outbound) payloadSize() int { return o.size - wire.HeaderSize }
-
-// tail returns the last block if it has room, or nil.
-func (o *outbound) tail() *buffer {
-	if n := o.blocks.Len(); n > 0 && len((*o.blocks.At(n - 1)).room()) > 0 {
-		return *o.blocks.At(n - 1)
+func (c *Conn) payloadSize() int {
+	if c.domain.IsAdapter() {
+		return min(c.out.size, maxAdapterMessage) - wire.HeaderSize
 	}
-	return nil
+	return c.out.size - wire.HeaderSize
 }
 
-func (o *outbound) add(b *buffer) {
-	o.blocks.Push(b)
-	o.held += len(b.bytes)
-	o.backlog += b.to
-}
-
-// next returns the payload of the next message, of which there must be one, and its block.
-func (o *outbound) next() ([]byte, *buffer) {
-	for len((*o.blocks.At(o.cursor)).data()) == 0 {
-		o.cursor++
-	}
-	b := *o.blocks.At(o.cursor)
-	payload := b.data()[:min(len(b.data()), o.payloadSize())]
-	b.from, b.sends, o.backlog = b.from+len(payload), b.sends+1, o.backlog-len(payload)
-	return payload, b
-}
-
-// sent notes that a message from b, the oldest block, has arrived.
-func (o *outbound) sent(b *buffer) {
-	if b.sends--; b.sends > 0 || b.from < b.to {
-		return
-	}
-	o.blocks.Drop()
-	b.from, b.to = 0, 0
-	o.cursor, o.held, o.spare = max(0, o.cursor-1), o.held-len(b.bytes), append(o.spare, b)
-	o.writer.Raise()
-}
-
-// newBlock returns an empty block of whole messages, for a write of size bytes.
-func (c *Conn) newBlock(size int) (*buffer, error) {
-	o := &c.out
-	size = max(1, min(size+o.payloadSize()-1, blockSize)/o.payloadSize()) * o.payloadSize()
-	for last := len(o.spare) - 1; last >= 0; last-- {
-		b := o.spare[last]
-		o.spare[last], o.spare = nil, o.spare[:last]
-		if len(b.bytes) >= size && len(b.bytes)%o.payloadSize() == 0 {
-			return b, nil
-		}
-		c.memory.free(b)
-	}
-	return c.memory.alloc(size)
-}
-
-// Write returns once p is on its way, or in the connection's send buffer. It
-// waits while that is full, or while the peer reads p in place.
+// Write returns once p is on its way. It waits while the peer has no room.
 func (c *Conn) Write(p []byte) (int, error) {
-	c.stack.lock()
-	defer c.stack.unlock()
-	if err := c.takeTurn(); err != nil {
-		return 0, c.wrap("write", err)
+	c.worker.Lock()
+	defer c.worker.Unlock()
+	if !c.out.take(c) {
+		return 0, c.wrap("write", c.writeError())
 	}
-	defer c.endTurn()
 	n, err := c.write(p)
+	c.out.end()
 	return n, c.wrap("write", err)
 }
 
@@ -103,7 +55,7 @@ func (c *Conn) writeError() error {
 	switch {
 	case c.closing.closed:
 		return net.ErrClosed
-	case c.stack.now >= c.writeDeadline:
+	case hasPassed(c.out.deadline):
 		return os.ErrDeadlineExceeded
 	case c.closing.shut:
 		return errShut
@@ -111,80 +63,122 @@ func (c *Conn) writeError() error {
 	return c.err
 }
 
-func (c *Conn) takeTurn() error {
-	c.stack.await(&c.out.queued, &c.writeDeadline, func() bool { return !c.out.busy || c.cannotWrite() })
-	err := c.writeError()
-	c.out.busy = c.out.busy || err == nil
-	return err
-}
-
-func (c *Conn) endTurn() {
-	c.out.busy = false
-	c.out.queued.Raise()
-}
-
 func (c *Conn) write(p []byte) (n int, err error) {
-	for n < len(p) && c.mayOffer(len(p)-n) {
-		taken, whole := c.offer(p[n:])
-		if n += taken; !whole {
-			break
+	lends := c.config.ZeroCopySize > 0 && len(p) >= c.config.ZeroCopySize
+	for err = c.writeError(); err == nil && n < len(p); {
+		switch o := &c.out; {
+		case o.open == nil && !c.mayOpen():
+			c.await(&o.holder, &o.deadline, func() bool { return c.mayOpen() || c.cannotWrite() })
+			err = c.writeError()
+		case o.open == nil && lends:
+			n += c.lend(p[n:])
+		case lends && c.credits.ours() >= dataCredits:
+			c.sendOpen()
+		default:
+			n += c.copyIn(p[n:])
 		}
 	}
-	for o := &c.out; n < len(p); c.advance() {
-		if err := c.awaitRoom(); err != nil {
-			return n, err
-		}
-		if o.tail() == nil {
-			b, err := c.newBlock(len(p) - n)
-			if err != nil {
-				return n, err
-			}
-			o.add(b)
-		}
-		b := o.tail()
-		copied := copy(b.room(), p[n:])
-		n, b.to, o.backlog = n+copied, b.to+copied, o.backlog+copied
+	if lends {
+		c.reclaim()
 	}
-	return n, nil
+	return n, err
 }
 
-// awaitRoom waits until the send buffer can take more.
-func (c *Conn) awaitRoom() error {
+func (c *Conn) mayOpen() bool { return c.hasRoom() && c.credits.ours() >= dataCredits }
+
+func newMessage(payload int) *buffer {
+	b := newBuffer(payload)
+	b.bytes = b.bytes[:wire.HeaderSize]
+	return b
+}
+
+// copyIn adds the start of p to the open message, and returns how much.
+func (c *Conn) copyIn(p []byte) int {
+	o, most := &c.out, c.payloadSize()
+	if o.open == nil {
+		o.open = newMessage(min(len(p), most))
+	}
+	room := wire.HeaderSize + most - len(o.open.bytes)
+	if p = p[:min(len(p), room)]; len(p) > len(o.open.room()) {
+		small := o.open
+		o.open = newBuffer(min(most, max(4*len(small.bytes), len(small.bytes)+len(p))))
+		o.open.bytes = append(o.open.bytes, small.bytes...)
+		small.free()
+	}
+	if o.open.bytes = append(o.open.bytes, p...); len(p) == room {
+		c.sendOpen()
+		c.transmit()
+	} else {
+		c.worker.Hold(&c.task)
+	}
+	c.worker.Posted(len(p), false)
+	return len(p)
+}
+
+func (c *Conn) isShort(b *buffer) bool { return len(b.bytes) < c.out.size/4 }
+
+func (c *Conn) sendOpen() {
 	o := &c.out
-	// A writer that never has to wait would not see its credits and blocks come back.
-	if o.backlog > 0 || o.held > 0 && len(o.spare) == 0 && o.tail() == nil {
-		c.stack.loop.Poll()
-	}
-	c.stack.await(&o.writer, &c.writeDeadline, func() bool { return o.held < sendLimit || c.cannotWrite() })
-	return c.writeError()
+	b := o.open
+	o.open, o.sendAt, o.wasShort = nil, 0, c.isShort(b)
+	c.sendData(b, nil)
 }
 
-// ReadFrom sends what r gives until that ends, and has r read straight into the
-// buffers from which it is sent. [io.Copy] calls it.
+// gathers reports whether the open message should wait for more writes. It does when
+// short ones have spent half of the credits, and so an update must be on its way.
+func (c *Conn) gathers() bool {
+	o := &c.out
+	if !o.wasShort || !c.isShort(o.open) || c.closing.shut || 2*c.credits.ours() > c.credits.peerBuffers {
+		return false
+	}
+	if o.sendAt == 0 {
+		c.plan(&o.sendAt, gatherTime)
+	}
+	return true
+}
+
+func (c *Conn) stopGathering() { c.out.wasShort = false }
+
+// lend sends the start of p from where it lies, and returns how much.
+func (c *Conn) lend(p []byte) int {
+	p = p[:min(len(p), c.payloadSize())]
+	c.out.wasShort = false
+	c.sendData(newMessage(0), p)
+	c.transmit()
+	c.worker.Push()
+	return len(p)
+}
+
+// reclaim takes a Write's slice back from the device, which goes on with a copy of what it has not sent.
+func (c *Conn) reclaim() {
+	o, q := &c.out, &c.sends
+	if !c.domain.IsAdapter() { // which has made its copy
+		until := clock.Now().Add(lendTime)
+		c.await(&o.holder, &o.deadline, func() bool { return q.lent == 0 || c.cannotWrite() || c.isOver(&o.holder, until) })
+	}
+	for i := 0; q.lent > 0; i++ {
+		if r := q.At(i); !r.lent {
+			continue
+		} else if r.lent, q.lent = false, q.lent-1; !c.qp.Detach(i) {
+			c.qp.Release() // which ends all requests
+		}
+	}
+}
+
+// ReadFrom sends what r gives until that ends. [io.Copy] calls it.
 func (c *Conn) ReadFrom(r io.Reader) (total int64, err error) {
-	var b *buffer
-	defer func() {
-		if c.stack.lock(); b != nil {
-			c.memory.free(b)
-		}
-		c.stack.unlock()
-	}()
-	for err == nil {
-		if b == nil {
-			if b, err = c.borrowBlock(int(min(total, blockSize))); err != nil {
-				return total, c.wrap("write", err)
-			}
-		}
-		b.to, err = r.Read(b.bytes)
-		var n int
+	// The buffer follows what r gives, so that a quiet stream has a small one.
+	const least, most = 4 << 10, 2 * (defaultMaxBufferSize - wire.HeaderSize)
+	for n := 0; err == nil; {
+		size := min(max(least, 2*n), most)
+		b := newBuffer(size)
+		var written int
 		var failed error
-		if len(b.data()) > len(b.bytes)/4 {
-			n, failed = c.writeBlock(b)
-			b = nil
-		} else if b.to > 0 { // too little to hold a block for
-			n, failed = c.Write(b.data())
+		if n, err = r.Read(b.room()[:size]); n > 0 {
+			written, failed = c.Write(b.room()[:n])
 		}
-		if total += int64(n); failed != nil {
+		b.free()
+		if total += int64(written); failed != nil {
 			return total, failed
 		}
 	}
@@ -192,32 +186,4 @@ func (c *Conn) ReadFrom(r io.Reader) (total int64, err error) {
 		err = nil
 	}
 	return total, err
-}
-
-func (c *Conn) borrowBlock(size int) (*buffer, error) {
-	c.stack.lock()
-	defer c.stack.unlock()
-	if err := c.writeError(); err != nil {
-		return nil, err
-	}
-	return c.newBlock(size)
-}
-
-// writeBlock is Write for a block, which it takes over.
-func (c *Conn) writeBlock(b *buffer) (int, error) {
-	c.stack.lock()
-	defer c.stack.unlock()
-	err := c.takeTurn()
-	if err == nil {
-		defer c.endTurn()
-		err = c.awaitRoom()
-	}
-	if err != nil {
-		c.memory.free(b)
-		return 0, c.wrap("write", err)
-	}
-	n := b.to
-	c.out.add(b)
-	c.advance()
-	return n, nil
 }

@@ -30,10 +30,10 @@ func TestTsharkDecodesEveryKindOfSDPMessage(t *testing.T) {
 	var port uint16
 	synctest.Test(t, func(t *testing.T) {
 		s := newStage(t, capture, netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("192.0.2.2"))
-		listener, err := (&sdp.ListenConfig{Config: sdp.Config{Device: s.devices[1]}}).Listen("192.0.2.2:7471")
+		listener, err := (&sdp.ListenConfig{Config: sdp.Config{Device: s.devices[1], BufferSize: 4096}}).Listen("192.0.2.2:7471")
 		check(t, err)
 		defer listener.Close()
-		client, err := (&sdp.Dialer{Config: sdp.Config{Device: s.devices[0], ZeroCopySize: 100_000}}).Dial(t.Context(), listener.URL())
+		client, err := (&sdp.Dialer{Config: sdp.Config{Device: s.devices[0], BufferSize: 4096}}).Dial(t.Context(), listener.URL())
 		check(t, err)
 		server, err := listener.Accept()
 		check(t, err)
@@ -44,10 +44,6 @@ func TestTsharkDecodesEveryKindOfSDPMessage(t *testing.T) {
 		sdpMessage(wire.HelloAck, fields{"bsdh.bufs": 8, "bsdh.len": 196}),
 		sdpMessage(wire.Data, fields{"bsdh.bufs": 8, "bsdh.len": 16 + 5, "bsdh.mseq": 1, "bsdh.mseqack": 0}),
 		sdpMessage(wire.Data, fields{"bsdh.len": 16}),
-		sdpMessage(wire.SrcAvail, fields{"bsdh.len": 64, "bsdh.mseq": 2}),
-		sdpMessage(wire.RdmaRdCompl, fields{"bsdh.len": 20, "bsdh.mseqack": 2}),
-		sdpMessage(wire.SrcAvailCancel, fields{"bsdh.len": 16}),
-		sdpMessage(wire.SendSm, fields{"bsdh.len": 16}),
 		sdpMessage(wire.ChRcvBuf, fields{"bsdh.len": 20}),
 		sdpMessage(wire.ChRcvBufAck, fields{"bsdh.len": 20}),
 		sdpMessage(wire.DisConn, fields{"bsdh.len": 16}),
@@ -76,10 +72,6 @@ func converseBySDP(t *testing.T, client, server *sdp.Conn) {
 		_, err := io.ReadFull(server, buffer[:size])
 		check(t, err)
 		synctest.Wait()
-	}
-	time.AfterFunc(time.Millisecond, func() { _ = client.SetDeadline(time.Now()) })
-	if _, err := client.Write(buffer); err == nil {
-		t.Error("the offer was not cancelled")
 	}
 	check(t, client.CloseWrite())
 	time.Sleep(time.Millisecond)

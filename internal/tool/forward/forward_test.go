@@ -16,6 +16,7 @@ import (
 
 	"github.com/weft-rdma/weft/internal/tool/forward"
 	"github.com/weft-rdma/weft/sdp"
+	"github.com/weft-rdma/weft/verbs"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -205,15 +206,14 @@ func TestAStreamBeyondTheLimitWaitsForAPlace(t *testing.T) {
 	say(t, waiting, n.accept(), []byte("at last"))
 }
 
-// stopWithDataUnsent stops a forwarder whose stream has ended both ways, but
-// whose SDP peer has yet to read it. It returns that peer, and the reports, which end with Serve.
-func stopWithDataUnsent(t *testing.T, text []byte, drain time.Duration) (net.Conn, <-chan error) {
-	entrance := must(net.Listen("tcp", "127.0.0.1:0"))
-	far := must((&sdp.ListenConfig{Config: sdp.Config{MaxBufferSize: 256}}).Listen("iwarp://:0"))
+// forwardOne carries text, and the end of both directions, through a forwarder to a peer that
+// reads nothing. It then stops that, and returns the peer, and the reports, which end with Serve.
+func forwardOne(t *testing.T, scheme string, text []byte, drain time.Duration) (net.Conn, <-chan error) {
+	entrance, far := must(net.Listen("tcp", "127.0.0.1:0")), must(sdp.Listen(scheme+"://:0"))
 	defer far.Close()
-	reports := make(chan error, 1)
+	reports, dialer := make(chan error, 1), sdp.Dialer{Config: sdp.Config{Device: must(verbs.Open(scheme+"://127.0.0.1", verbs.Config{}))}}
 	f := forward.Forwarder{
-		Dial:   func(ctx context.Context) (net.Conn, error) { return new(sdp.Dialer).Dial(ctx, far.URL()) },
+		Dial:   func(ctx context.Context) (net.Conn, error) { return dialer.Dial(ctx, far.URL()) },
 		Report: func(err error) { reports <- err }, Limit: 1, Drain: drain,
 	}
 	ctx, stop := context.WithCancel(t.Context())
@@ -221,11 +221,17 @@ func stopWithDataUnsent(t *testing.T, text []byte, drain time.Duration) (net.Con
 	go func() {
 		defer close(reports)
 		_ = f.Serve(ctx, entrance)
+		dialer.Device.Close()
 	}()
-	client, server := must(net.Dial("tcp", entrance.Addr().String())), must(far.Accept()).(*sdp.Conn)
-	defer client.Close()
-	t.Cleanup(func() { server.Close() })
-	must(client.Write(text))
+	client, server := must(net.Dial("tcp", entrance.Addr().String())).(*net.TCPConn), must(far.Accept()).(*sdp.Conn)
+	t.Cleanup(func() {
+		client.Close()
+		server.Close()
+	})
+	go func() {
+		_, _ = client.Write(text) // the reader sees any failure
+		_ = client.CloseWrite()
+	}()
 	if err := server.CloseWrite(); err != nil {
 		t.Fatal(err)
 	}
@@ -233,26 +239,23 @@ func stopWithDataUnsent(t *testing.T, text []byte, drain time.Duration) (net.Con
 	return server, reports
 }
 
-func TestStoppingWaitsForWhatThePeerHasYetToTake(t *testing.T) {
-	t.Parallel()
-	text := bytes.Repeat([]byte("tail"), 12_000)
-	server, reports := stopWithDataUnsent(t, text, time.Minute)
-	select {
-	case err := <-reports:
-		t.Fatalf("the forwarder was done before its peer had the stream, with the report %v", err)
-	case <-time.After(1500 * time.Millisecond): // longer than a plain Close waits
-	}
-	if got, err := io.ReadAll(server); err != nil || !bytes.Equal(got, text) {
-		t.Errorf("%d bytes arrived as %d, %v", len(text), len(got), err)
-	}
-	if err := <-reports; err != nil {
-		t.Error(err)
+func TestAStreamOutlivesItsForwarder(t *testing.T) {
+	text := bytes.Repeat([]byte("tail"), 1<<18)
+	for _, scheme := range []string{"roce", "iwarp", "shm"} {
+		server, reports := forwardOne(t, scheme, text, time.Minute)
+		for err := range reports {
+			t.Error(err)
+		}
+		if got, err := io.ReadAll(server); err != nil || !bytes.Equal(got, text) {
+			t.Errorf("on %s, %d bytes arrived as %d, %v", scheme, len(text), len(got), err)
+		}
 	}
 }
 
 func TestStoppingReportsAStreamThatThePeerNeverTakes(t *testing.T) {
-	t.Parallel()
-	if _, reports := stopWithDataUnsent(t, make([]byte, 48_000), 1500*time.Millisecond); <-reports == nil {
+	server, reports := forwardOne(t, "iwarp", make([]byte, 4<<20), 100*time.Millisecond)
+	if <-reports == nil {
 		t.Error("the forwarder stopped without a word")
 	}
+	expectCut(t, server)
 }

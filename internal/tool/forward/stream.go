@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -33,25 +32,10 @@ func newEnd(conn net.Conn) *end {
 	return e
 }
 
-func (e *end) kernelSends() bool {
-	_, isTCP := e.socket.(*net.TCPConn)
-	return isTCP
-}
-
 func (e *end) closeWrite() error {
-	if e.kernelSends() {
-		_ = e.socket.SetLinger(-1) // now, since macOS takes no option once both directions have ended
-	}
+	_ = e.socket.SetLinger(-1) // now, since macOS takes no option once both directions have ended
 	e.shut.Store(true)
 	return e.socket.CloseWrite()
-}
-
-// closeInOrder follows closeWrite, and returns once what was written no longer depends on this process.
-func (e *end) closeInOrder() error {
-	if !e.kernelSends() {
-		_ = e.socket.SetLinger(math.MaxInt32)
-	}
-	return e.socket.Close()
 }
 
 func (e *end) reset() {
@@ -59,11 +43,12 @@ func (e *end) reset() {
 	e.socket.Close()
 }
 
-// finish closes the ends in order. If ctx ends first, closing its device resets the one that still waits.
+// finish closes the ends in order, and returns once what was written no longer depends on
+// this process. If ctx ends first, closing its device resets the one that still waits.
 func finish(ctx context.Context, ends ...*end) (err error) {
 	closed := make(chan error, len(ends))
 	for _, e := range ends {
-		go func() { closed <- e.closeInOrder() }()
+		go func() { closed <- e.socket.Close() }()
 	}
 	for range ends {
 		select {

@@ -4,6 +4,7 @@ package sdp
 import (
 	"encoding/binary"
 	"fmt"
+	"math"
 )
 
 var order = binary.BigEndian
@@ -52,7 +53,8 @@ type Message struct {
 	Payload []byte
 }
 
-func (m MID) headersSize() int {
+// HeadersSize returns how much of a message comes before its payload.
+func (m MID) HeadersSize() int {
 	switch m {
 	case SrcAvail:
 		return SrcAvailSize
@@ -64,7 +66,7 @@ func (m MID) headersSize() int {
 
 // AppendHeaders appends all of m that comes before its payload.
 func (m *Message) AppendHeaders(b []byte) []byte {
-	size := m.MID.headersSize()
+	size := m.MID.HeadersSize()
 	b = order.AppendUint16(append(b, byte(m.MID), 0), m.Bufs)
 	b = order.AppendUint32(b, uint32(size+len(m.Payload)))
 	b = order.AppendUint32(order.AppendUint32(b, m.Seq), m.Ack)
@@ -77,26 +79,38 @@ func (m *Message) AppendHeaders(b []byte) []byte {
 	return b
 }
 
-// Parse reads the message that is all of b. Payload is a part of b. The flags,
-// which mark urgent data and ask for pipelining, are hints and are left out.
-func (m *Message) Parse(b []byte) error {
-	if len(b) < HeaderSize || len(b) < MID(b[0]).headersSize() {
-		return fmt.Errorf("a message of %d bytes is shorter than its headers", len(b))
+// ParseHeaders reads the headers at the start of b, and returns the length of the payload that
+// they announce. The flags, which mark urgent data and ask for pipelining, are hints and are left out.
+func (m *Message) ParseHeaders(b []byte) (payload int, err error) {
+	if len(b) < HeaderSize || len(b) < MID(b[0]).HeadersSize() {
+		return 0, fmt.Errorf("a message of %d bytes is shorter than its headers", len(b))
 	}
-	if length := order.Uint32(b[4:]); int64(length) != int64(len(b)) {
-		return fmt.Errorf("a message of %d bytes gives its length as %d", len(b), length)
+	size, length := MID(b[0]).HeadersSize(), order.Uint32(b[4:])
+	if length < uint32(size) || length > math.MaxInt32 {
+		return 0, fmt.Errorf("a message with %d bytes of headers gives its length as %d", size, length)
 	}
-	size := MID(b[0]).headersSize()
-	*m = Message{MID: MID(b[0]), Bufs: order.Uint16(b[2:]), Seq: order.Uint32(b[8:]), Ack: order.Uint32(b[12:]), Payload: b[size:]}
-	if size > HeaderSize {
+	*m = Message{MID: MID(b[0]), Bufs: order.Uint16(b[2:]), Seq: order.Uint32(b[8:]), Ack: order.Uint32(b[12:])}
+	if payload = int(length) - size; size > HeaderSize {
 		m.Size = order.Uint32(b[HeaderSize:])
 	}
 	if m.MID != SrcAvail {
-		return nil
+		return payload, nil
 	}
 	m.Key, m.Addr = order.Uint32(b[20:]), order.Uint64(b[24:])
-	if int64(m.Size) < int64(len(m.Payload)) || m.Addr+uint64(m.Size) < m.Addr {
-		return fmt.Errorf("a SrcAvail that brings %d bytes offers %d at %#x", len(m.Payload), m.Size, m.Addr)
+	if m.Size < uint32(payload) || m.Addr+uint64(m.Size) < m.Addr {
+		return 0, fmt.Errorf("a SrcAvail that brings %d bytes offers %d at %#x", payload, m.Size, m.Addr)
+	}
+	return payload, nil
+}
+
+// Parse reads the message that is all of b. Payload is a part of b.
+func (m *Message) Parse(b []byte) error {
+	payload, err := m.ParseHeaders(b)
+	if err != nil {
+		return err
+	}
+	if m.Payload = b[m.MID.HeadersSize():]; len(m.Payload) != payload {
+		return fmt.Errorf("a message of %d bytes gives its length as %d", len(b), m.MID.HeadersSize()+payload)
 	}
 	return nil
 }
