@@ -28,8 +28,9 @@ type channel struct {
 	pipe   pipe
 	ending ending // what to tell the peer, if it is to blame
 
-	sent         int // bytes of the request at the cursor
-	fetched      int // bytes of the oldest read
+	sent         int    // bytes of the request at the cursor
+	fetched      int    // bytes of the oldest read
+	owed         uint64 // the position after the program's last send that completed in the ring, or 0
 	mapped       map[uint32]*mapping
 	sources      []source
 	peerRNRDelay time.Duration
@@ -105,9 +106,16 @@ func (c *channel) refuse(status driver.Status, err error) {
 	c.FailAside(err)
 }
 
+var errLeftInRing = fmt.Errorf("%w: it ended before it had taken them", driver.ErrUndelivered)
+
 func (c *channel) HangUp(cause error) {
 	if errors.Is(cause, driver.ErrClosed) {
 		c.ending = endedInOrder
+	}
+	if p := &c.pipe; c.owed != 0 && !p.closed && (p.remote.gone || p.peer.ending.Load() != 0) &&
+		int64(c.owed-p.peer.consumed[requests].Load()-firstPosition) > 0 {
+		c.BeginDelivery()
+		c.EndDelivery(errLeftInRing)
 	}
 	c.pipe.close(cmp.Or(c.ending, endedBadly))
 	c.Timers.Cancel(&c.rnrTimer)

@@ -93,7 +93,9 @@ func (c *channel) advance(s *soft.Send) (int, bool) {
 		if c.sent += len(payload); c.sent < s.Len {
 			return len(payload), true
 		}
-		s.Done = certain && !c.pipe.remote.gone && c.pipe.peer.ending.Load() == 0
+		if s.Done = certain && !c.pipe.remote.gone && c.pipe.peer.ending.Load() == 0; s.Done && s.Flags&driver.Control == 0 {
+			c.owed = c.pipe.out[requests].position
+		}
 	}
 	c.taken(s)
 	return len(payload), true
