@@ -82,3 +82,59 @@ func TestSharedDomainsLeaveNoGoroutineOrFile(t *testing.T) {
 		t.Errorf("%d files are open, and %d were", after, before)
 	}
 }
+
+// connected returns the ends of a new connection to l.
+func connected(t *testing.T, l *fabric.Listener) (dialer, acceptor *fabric.Endpoint) {
+	var accepting sync.WaitGroup
+	accepting.Go(func() { acceptor = must(l.Accept(t.Context())) })
+	dialer = must(fabric.Dial(t.Context(), l.URL()))
+	accepting.Wait()
+	t.Cleanup(func() { dialer.Close(); acceptor.Close() })
+	return dialer, acceptor
+}
+
+func TestARegionIsOpenOnlyToThePeersOfItsOwnCall(t *testing.T) {
+	for _, url := range []string{"roce://127.0.0.1:0", "iwarp://127.0.0.1:0", "shm://127.0.0.1:0", "127.0.0.1:0"} {
+		t.Run(url, func(t *testing.T) {
+			// Each returns the domain of a new call, and a read by a peer of that.
+			type reader func(fabric.Remote) error
+			over := func(e *fabric.Endpoint, peer fabric.Addr) reader {
+				return func(remote fabric.Remote) error {
+					_, err := e.Do(t.Context(), fabric.Operation{Op: fabric.OpRead, Buffer: make([]byte, 8), Remote: remote, Peer: peer})
+					return err
+				}
+			}
+			listen := func() *fabric.Listener {
+				l := must(fabric.Listen(url))
+				t.Cleanup(func() { l.Close() })
+				return l
+			}
+			calls := map[string]func() (*fabric.Domain, reader){
+				"Listen": func() (*fabric.Domain, reader) {
+					l := listen()
+					dialer, _ := connected(t, l)
+					return l.Domain(), over(dialer, fabric.Addr{})
+				},
+				"Dial": func() (*fabric.Domain, reader) {
+					dialer, acceptor := connected(t, listen())
+					return dialer.Domain(), over(acceptor, fabric.Addr{})
+				},
+				"Bind": func() (*fabric.Domain, reader) {
+					e, peer := must(fabric.Bind(fabric.RDM, url)), must(fabric.Bind(fabric.RDM, url))
+					t.Cleanup(func() { e.Close(); peer.Close() })
+					return e.Domain(), over(peer, e.Addr())
+				},
+			}
+			for owner, call := range calls {
+				d, read := call()
+				secret := must(d.Alloc(8, fabric.RemoteRead)).Remote()
+				noError(t, read(secret))
+				for other, call := range calls {
+					if _, read := call(); !errors.Is(read(secret), fabric.ErrAccess) {
+						t.Errorf("a region of one %s was not refused through another %s", owner, other)
+					}
+				}
+			}
+		})
+	}
+}

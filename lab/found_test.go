@@ -1,7 +1,7 @@
 package lab_test
 
 import (
-	"context"
+	"errors"
 	"testing"
 	"time"
 
@@ -10,6 +10,9 @@ import (
 )
 
 // The tests of this file are faults that the model has found, each at its smallest.
+
+// A long message that is Delivered stays with its sender until it has met its receive.
+const long = 100_000
 
 func dialMSG(t *testing.T, c *lab.Cluster) (dialer, acceptor *fabric.Endpoint) {
 	listener := must(newDomain(t, c.Node(1)).Listen(c.Node(1).URL(0), fabric.Config{}))
@@ -23,11 +26,11 @@ func dialMSG(t *testing.T, c *lab.Cluster) (dialer, acceptor *fabric.Endpoint) {
 func TestAMessageBehindOneThatIsCutIsNotCalledDelivered(t *testing.T) {
 	lab.Run(t, lab.Config{}, func(t *testing.T, c *lab.Cluster) {
 		a, b := dialMSG(t, c)
-		check(a.Post(fabric.Operation{Op: fabric.OpSendTagged, Buffer: noise[:10_000]}))
+		check(a.Post(fabric.Operation{Op: fabric.OpSendTagged, Buffer: noise[:long], Flags: fabric.Delivered}))
 		check(a.Post(fabric.Operation{Op: fabric.OpSend, Buffer: noise[:1], Flags: fabric.Delivered}))
 		time.Sleep(time.Second)
 		check(c.Node(0).SetLink(lab.Link{MTU: 1500})) // which stops the long one
-		check(b.Post(fabric.Operation{Op: fabric.OpRecvTagged, Buffer: make([]byte, 10_000)}))
+		check(b.Post(fabric.Operation{Op: fabric.OpRecvTagged, Buffer: make([]byte, long)}))
 		check(b.Post(fabric.Operation{Op: fabric.OpRecv, Buffer: make([]byte, 1)}))
 		for _, e := range []*fabric.Endpoint{a, a, b, b} {
 			if done := must(e.Queue().Wait(t.Context())); done.Err == nil {
@@ -39,20 +42,18 @@ func TestAMessageBehindOneThatIsCutIsNotCalledDelivered(t *testing.T) {
 
 func TestAPeersNewConnectionDoesNotOvertakeItsLastOne(t *testing.T) {
 	lab.Run(t, lab.Config{}, func(t *testing.T, c *lab.Cluster) {
-		a := must(newDomain(t, c.Node(0)).NewEndpoint(fabric.Config{Type: fabric.RDM}))
+		a := must(newDomain(t, c.Node(0)).NewEndpoint(fabric.Config{Type: fabric.RDM, Timeout: time.Second}))
 		b := must(newDomain(t, c.Node(1)).NewEndpoint(fabric.Config{Type: fabric.RDM}))
-		ctx, giveUp := context.WithCancel(t.Context())
-		go func() { _ = a.SendTo(ctx, noise[:10_000], b.Addr()) }()
-		time.Sleep(time.Second)
+		check(a.Post(fabric.Operation{Buffer: noise[:long], Flags: fabric.Delivered, Peer: b.Addr()}))
 		check(a.SendTo(t.Context(), noise[:2], b.Addr()))
-		time.Sleep(time.Second)
 
 		c.Partition(c.Node(0)) // so b does not learn that a gives the connection up
 		for range 3 {
-			check(b.Post(fabric.Operation{Op: fabric.OpRecv, Buffer: make([]byte, 10_000)}))
+			check(b.Post(fabric.Operation{Op: fabric.OpRecv, Buffer: make([]byte, long)}))
 		}
-		giveUp()
-		time.Sleep(time.Millisecond)
+		if done := must(a.Queue().Wait(t.Context())); !errors.Is(done.Err, fabric.ErrUnreachable) {
+			t.Fatalf("the long send ended with %v", done.Err)
+		}
 		c.Heal()
 		check(a.SendTo(t.Context(), noise[:3], b.Addr()))
 

@@ -17,7 +17,7 @@ const (
 )
 
 var (
-	blanks = bytes.Repeat([]byte{blank}, 1<<17)
+	blanks = bytes.Repeat([]byte{blank}, 1<<18)
 	noise  = func() []byte {
 		b := make([]byte, 1<<19)
 		_, _ = rand.NewChaCha8([32]byte{}).Read(b) // which never fails

@@ -1,6 +1,7 @@
 package lab_test
 
 import (
+	"bytes"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -21,6 +22,7 @@ type operation struct {
 	message   *message
 	access    *access
 	cancelled bool
+	timedOut  bool     // after it may have started
 	passedBy  []*party // senders of messages that it would take, but that met a younger receive
 }
 
@@ -67,8 +69,16 @@ func (p *party) aim(size int) (o *operation, peer *party) {
 	return &operation{Operation: fabric.Operation{Peer: peer.addr}, peer: rank, buffer: p.newBuffer("fabric buffer", size)}, peer
 }
 
+// messageSize adds the edges of a copied body, of an eager message and of a frame.
+func (p *party) messageSize() int {
+	if p.longest == maxSize || p.oneIn(2) {
+		return p.size()
+	}
+	return pick(p.dice, 2<<10, 64<<10, 64<<10, 240<<10) + pick(p.dice, 0, 1, p.IntN(100)-50)
+}
+
 func (p *party) send() {
-	o, _ := p.aim(p.size())
+	o, _ := p.aim(p.messageSize())
 	m := &message{from: p, to: o.peer, at: time.Now(), data: slices.Clone(p.content(len(o.buffer.bytes))), tagged: p.oneIn(2)}
 	if m.flags = sometimes(p.dice, 4, fabric.Delivered); len(m.data) <= fabric.MaxInject {
 		m.flags |= sometimes(p.dice, 4, fabric.Inject)
@@ -88,7 +98,7 @@ func (p *party) send() {
 		o.Data = uint32(m.number)
 	}
 	copy(o.buffer.bytes, m.data)
-	p.start(o, p.oneIn(30))
+	p.start(o, p.oneIn(6))
 }
 
 var fabricOps = map[verbs.Op]fabric.Op{
@@ -111,13 +121,13 @@ func (p *party) access() {
 	if a.forbidden {
 		p.harm(p.between(p.rank, o.peer)[0], 0)
 	}
-	p.start(o, p.oneIn(30))
+	p.start(o, p.oneIn(6))
 }
 
 func (p *party) targetOf(peer *party) *target { return p.targets[peer.rank] }
 
 func (p *party) receive() {
-	o, _ := p.aim(pick(p.dice, maxSize, maxSize, 4+p.size()))
+	o, _ := p.aim(pick(p.dice, p.longest, p.longest, 4+p.messageSize()))
 	if o.Op = fabric.OpRecv; p.oneIn(2) {
 		o.Op, o.Tag, o.Ignore = fabric.OpRecvTagged, p.Uint64N(4), p.Uint64N(4)
 	}
@@ -132,7 +142,7 @@ func (p *party) takeAnything() {
 	for _, wide := range []fabric.Operation{{Op: fabric.OpRecv}, {Op: fabric.OpRecvTagged, Ignore: 3}} {
 		isLike := func(o *operation) bool { return o.Op == wide.Op && o.Ignore == wide.Ignore && o.peer == anyone }
 		if !p.stopped && !slices.ContainsFunc(p.pending, isLike) {
-			p.start(&operation{Operation: wide, peer: anyone, buffer: p.newBuffer("fabric receive", maxSize)}, false)
+			p.start(&operation{Operation: wide, peer: anyone, buffer: p.newBuffer("fabric receive", p.longest)}, false)
 		}
 	}
 }
@@ -177,7 +187,11 @@ func (p *party) do(o *operation) {
 		if o.receives() {
 			done.Err, o.cancelled = fabric.ErrCanceled, true
 		} else {
-			p.harm(p.between(p.rank, o.peer)[0], 0)
+			o.timedOut = true
+			o.buffer.takeBack()
+			if o.message != nil {
+				p.locked(func() { o.message.outcome = failed })
+			}
 		}
 	}
 	p.reapFor(0) // what completed before it
@@ -213,11 +227,13 @@ func (p *party) end(o *operation, done fabric.Completion) {
 		p.Errorf("%v ended with %v, and Cancel said %v", o, done.Err, o.cancelled)
 	case o.cancelled:
 		result = withdrawn
-		if p.count(&p.total.Cancels, 1); len(o.passedBy) > 0 || o.receives() && !o.buffer.holds(nil) {
+		if p.count(&p.total.Cancels, 1); len(o.passedBy) > 0 || o.receives() && !p.holds(o, nil) {
 			p.Errorf("%v was cancelled, but had data or was passed over", o)
 		}
 	case o.receives() && (done.Err == nil || errors.Is(done.Err, fabric.ErrTruncated)):
 		p.arrive(o, done)
+	case o.timedOut: // which excuses nothing else
+		result = failed
 	case done.Err != nil:
 		result = failed
 		p.blame(o, done.Err)
@@ -277,11 +293,46 @@ func (p *party) arrive(o *operation, done fabric.Completion) {
 		p.Errorf("%v came twice", m)
 	case m.to != p.rank || !o.takes(m):
 		p.Errorf("%v got %v, which is not for it", o, m)
-	case done.Len != fits || !o.buffer.holds(m.data[:fits]) || (done.Err == nil) != (fits == len(m.data)),
+	case done.Len != fits || !p.holds(o, m.data[:fits]) || (done.Err == nil) != (fits == len(m.data)),
 		done.Tag != m.tag || done.Peer != m.from.addr:
 		p.Errorf("%v arrived changed: %+v", m, done)
 	}
 	p.checkOrder(o, m)
+}
+
+// holds reports whether a receive has data, and after it at most parts of other messages that it would take.
+func (p *party) holds(o *operation, data []byte) (ok bool) {
+	if o.buffer.holds(data) {
+		return true
+	}
+	met := p.messagesFor(o)
+	for at := len(data); at < len(o.buffer.bytes); at++ {
+		b := o.buffer.bytes[at]
+		if b != blank && !slices.ContainsFunc(met, func(m *message) bool { return at < len(m.data) && m.data[at] == b }) {
+			return false
+		}
+	}
+	return bytes.HasPrefix(o.buffer.bytes, data)
+}
+
+func (p *party) messagesFor(o *operation) (found []*message) {
+	p.locked(func() {
+		for _, m := range p.messages {
+			if m.to == p.rank && o.takes(m) {
+				found = append(found, m)
+			}
+		}
+	})
+	return found
+}
+
+// mayHaveLost reports whether a receive may have met a message that came to nothing, while later ones passed it.
+func (p *party) mayHaveLost(o *operation) (may bool) {
+	met := p.messagesFor(o)
+	p.locked(func() {
+		may = slices.ContainsFunc(met, func(m *message) bool { return m.outcome != withdrawn && m.outcome != succeeded && !m.received })
+	})
+	return may
 }
 
 // checkOrder checks that a receive takes the oldest message, and a message the oldest receive.
@@ -296,7 +347,7 @@ func (p *party) checkOrder(o *operation, m *message) {
 		p.Errorf("%v was passed over before it got %v", o, m)
 	}
 	for _, older := range p.pending {
-		if older.ID < o.ID && !older.cancelled && older.takes(m) {
+		if older.ID < o.ID && !older.cancelled && older.takes(m) && !p.mayHaveLost(older) {
 			older.passedBy = append(older.passedBy, m.from)
 		}
 	}

@@ -68,6 +68,7 @@ type world struct {
 	ctx     context.Context // ends when what still waits is taken to hang
 	pace    time.Duration   // about the time between operations
 	length  int             // about how many each program starts in this act
+	longest int             // of fabric's messages
 
 	mu       sync.Mutex
 	total    *tally
@@ -98,6 +99,9 @@ func play(t *testing.T, seed uint64, total *tally) {
 		defer cancel()
 		context.AfterFunc(ctx, func() { c.Close() })
 		w := &world{T: t, cluster: c, ctx: ctx, total: total, length: 12, pace: pick[time.Duration](d, 10, 100, 1000) * time.Microsecond}
+		if w.longest = maxSize; seed%5 == 0 {
+			w.longest = maxMessage
+		}
 		s := newStorm(w, d.fork())
 		m := newMesh(w)
 		if w.act(d, m, 3, s.blow); ctx.Err() == nil {
@@ -249,7 +253,7 @@ func sometimes[T any](d dice, n int, value T) (chosen T) {
 	return chosen
 }
 
-const maxSize = 12 << 10
+const maxSize, maxMessage = 12 << 10, 241 << 10
 
 // size favours the edges of packets and of eager messages.
 func (d dice) size() int {

@@ -106,7 +106,7 @@ func waits(t *testing.T, c *lab.Cluster) map[string]func() error {
 		"fabric Accept":   func() error { return second(passive.Accept(ctx)) },
 		"fabric Dial":     func() error { return second(domain.Dial(ctx, nowhere, fabric.Config{})) },
 		"MSG Recv":        func() error { return second(msg.Recv(ctx, nil)) },
-		"MSG Send":        func() error { return msg.Send(ctx, make([]byte, 1<<20)) },
+		"MSG Send":        func() error { return msg.Send(ctx, make([]byte, 4<<20)) },
 		"early Recv":      func() error { return second(unconnected.Recv(ctx, nil)) },
 		"RDM Recv":        func() error { return second(rdm.Recv(ctx, nil)) },
 		"RDM SendTo":      func() error { return rdm.SendTo(ctx, nil, must(fabric.ParseAddr(nowhere))) },
@@ -165,13 +165,18 @@ func TestARestartIsANewDeviceAtTheSameAddress(t *testing.T) {
 func TestAKillMayMeetACloseThatWaits(t *testing.T) {
 	lab.Run(t, lab.Config{}, func(t *testing.T, c *lab.Cluster) {
 		connect(t, c.Node(0), c.Node(1), 1)
-		domain := newDomain(t, c.Node(0))
+		domain := must(fabric.NewDomain(c.Node(0).Device()))
 		rdm := must(domain.NewEndpoint(fabric.Config{Type: fabric.RDM}))
 		check(rdm.Post(fabric.Operation{Flags: fabric.Silent, Peer: must(fabric.ParseAddr("10.9.9.9:1"))}))
 		c.Partition(c.Node(0))
 		var closers sync.WaitGroup
-		closers.Go(func() { check(domain.Close()) })
-		closers.Go(func() { check(domain.Close()) })
+		for range 2 {
+			closers.Go(func() {
+				if err := domain.Close(); !errors.Is(err, fabric.ErrUndelivered) {
+					t.Errorf("Close returned %v", err)
+				}
+			})
+		}
 		closers.Wait()
 		closers.Go(func() { check(c.Node(0).Device().Close()) })
 		time.Sleep(time.Millisecond)

@@ -151,16 +151,24 @@ func objectsCloseInAnyOrderUnderTraffic(r *rig) {
 		joinB := r.spawn(func() { b.pump(ctx, theirs.Bytes()[size:], ours.Remote()) })
 		for _, object := range order {
 			time.Sleep(20 * time.Microsecond)
-			if err := object.Close(); err != nil {
+			if err := a.amidTraffic(object.Close()); err != nil {
 				refused(err, verbs.ErrBusy)
 			}
 		}
 		for _, object := range order {
-			check(object.Close())
+			check(a.amidTraffic(object.Close()))
 		}
 		joinA()
 		cancel()
 		joinB()
-		check(b.qp.Close())
+		check(b.amidTraffic(b.qp.Close()))
 	}
+}
+
+// amidTraffic excuses a Close that finds its peer gone, on a device whose writes complete before they arrive.
+func (n *node) amidTraffic(err error) error {
+	if !n.can(verbs.CanConfirm) && errors.Is(err, verbs.ErrUndelivered) {
+		return nil
+	}
+	return err
 }

@@ -206,7 +206,7 @@ func closeLeavesNoGoroutineOrFile(r *rig) {
 			a, b := connect(o.a.rc(), o.b.rc())
 			check(b.cq.Arm(false))
 			a.post(verbs.SendRequest{Op: verbs.OpWrite, Buffer: a.blank(1 << 20), Remote: b.expose(make([]byte, 1<<20), remoteRights)})
-			r.together(4, func(i int) { check([]*end{a, b}[i%2].device.Close()) })
+			r.together(4, func(i int) { check(a.amidTraffic([]*end{a, b}[i%2].device.Close())) })
 		}
 	})
 }

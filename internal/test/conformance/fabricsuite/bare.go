@@ -163,9 +163,9 @@ func goodbyeIsSaid(f *fixture) {
 	f.wantBytes(answer[:len(withAdapter)], withAdapter)
 	p.send(frame(wire.Header{Credits: bareReceives}))
 	f.must(e.Close())
-	var h wire.Header
-	if _, err := h.Parse(p.recv()); err != nil || !h.Goodbye {
-		f.Fatalf("the peer got %+v and %v", h, err)
+	for h := (wire.Header{}); !h.Goodbye; { // a header with credits may come first
+		_, err := h.Parse(p.recv())
+		f.must(err)
 	}
 }
 

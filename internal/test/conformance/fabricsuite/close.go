@@ -92,14 +92,14 @@ func (f *fixture) closeUnderTraffic(order []string) {
 		func() (err error) {
 			started.Wait()
 			for _, name := range slices.Concat(order, order) {
-				err = errors.Join(err, objects[name].Close())
+				err = errors.Join(err, f.amidTraffic(objects[name].Close()))
 			}
 			if f.kind == fabric.RDM { // whose receives outlive any peer
-				err = errors.Join(err, b.Close())
+				err = errors.Join(err, f.amidTraffic(b.Close()))
 			}
 			return err
 		})
-	f.must(b.Close())
+	f.must(f.amidTraffic(b.Close()))
 }
 
 func closeCompletesEachOnce(f *fixture) {
@@ -107,7 +107,11 @@ func closeCompletesEachOnce(f *fixture) {
 	const count = 40
 	a, _ := f.pair(fabric.Config{})
 	for i := range count {
-		f.post(a, []fabric.Op{fabric.OpSend, fabric.OpRecv}[i%2], i, make([]byte, 2*eager))
+		op := fabric.Operation{ID: uint64(i), Op: fabric.OpRecv, Buffer: make([]byte, []int{2 * eager, long}[i/2%2])}
+		if i%2 == 0 {
+			op.Op, op.Flags = fabric.OpSend, f.untilReceived()
+		}
+		f.start(a, op)
 	}
 	f.must(a.Close())
 	seen := map[uint64]bool{}

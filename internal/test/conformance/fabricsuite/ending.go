@@ -95,7 +95,7 @@ func abortIsNeverEOF(f *fixture) {
 		f.wantError(a.Send(f.ctx, nil), fabric.ErrClosed, "cancelled")
 		f.must(a.Close())
 	} else if f.protocol == fabric.Plain || f.slotted() {
-		f.cancelUnderWay(func(ctx context.Context) error { return f.sendUnheard(ctx, a, make([]byte, long)) })
+		f.cancelUnderWay(func(ctx context.Context) error { return f.sendUntilReceived(ctx, a, make([]byte, long)) })
 		f.wantError(a.Send(f.ctx, nil), fabric.ErrClosed, "cancelled")
 		f.must(a.Close())
 	} else {
@@ -109,13 +109,16 @@ func abortIsNeverEOF(f *fixture) {
 	}
 }
 
-// sendUnheard sends a message that is not done until its receiver has asked for it.
-func (f *fixture) sendUnheard(ctx context.Context, e *fabric.Endpoint, message []byte) error {
-	op := fabric.Operation{Buffer: message, Flags: fabric.Delivered}
+// untilReceived returns the flags of a send that does not end before it has met a receive.
+func (f *fixture) untilReceived() fabric.Flags {
 	if f.protocol == fabric.Plain {
-		op.Flags = 0
+		return 0
 	}
-	_, err := e.Do(ctx, f.aimed(e, op))
+	return fabric.Delivered
+}
+
+func (f *fixture) sendUntilReceived(ctx context.Context, e *fabric.Endpoint, message []byte) error {
+	_, err := e.Do(ctx, f.aimed(e, fabric.Operation{Buffer: message, Flags: f.untilReceived()}))
 	return err
 }
 

@@ -50,11 +50,19 @@ func (f *fixture) domainOn(device *verbs.Device) *fabric.Domain {
 	d, err := fabric.NewDomain(device)
 	f.must(err)
 	f.Cleanup(func() {
-		if err := d.Close(); err != nil {
+		if err := f.amidTraffic(d.Close()); err != nil { // the peers of a test that is over leave in any order
 			f.Errorf("close the domain: %v", err)
 		}
 	})
 	return d
+}
+
+// amidTraffic excuses a Close that finds its peer gone, on a device whose sends complete before they arrive.
+func (f *fixture) amidTraffic(err error) error {
+	if early := !f.can(verbs.CanConfirm) || f.near.Device().Attributes().HostOnly; early && errors.Is(err, fabric.ErrUndelivered) {
+		return nil
+	}
+	return err
 }
 
 func (f *fixture) must(err error) {

@@ -8,10 +8,12 @@ import (
 	"time"
 
 	"github.com/weft-rdma/weft/fabric"
+	wire "github.com/weft-rdma/weft/internal/wire/extended"
 )
 
 var flows = []behaviour{
 	{"AStreamAtAnIdlePeerWaitsAndLosesNothing", reliable, streamWaits},
+	{"BothEndsSendBeforeEitherReceives", weftOnly, bothSendFirst},
 	{"RandomTrafficBothWaysNeverDeadlocks", reliable, randomTraffic},
 	{"ControlMessagesThatCrossNeverDeadlock", extended, controlsCross},
 	{"ManyGoroutinesShareOneEndpoint", reliable, goroutinesShareAnEndpoint},
@@ -21,9 +23,9 @@ var flows = []behaviour{
 
 func streamWaits(f *fixture) {
 	f.needPatientSends()
-	// The cap and the first allowance hold this many messages, and the largest allowance mostHeld.
+	// The cap and the sender's room hold this many messages.
 	const limit, count, cost = 10 << 10, 400, 1000 + 256
-	const leastHeld, mostHeld = (limit + 34<<10) / cost / 2, (limit + 272<<10) / cost
+	const leastHeld, mostHeld = (limit + wire.FirstRoom - wire.MaxCost) / cost, (limit + wire.FirstRoom) / cost
 	a, b := f.endpoint(f.near, fabric.Config{SendDepth: count}), f.endpoint(f.far, fabric.Config{MaxUnexpected: limit})
 	f.join(a, b)
 	f.pass(b, a, nil)
@@ -51,6 +53,30 @@ func streamWaits(f *fixture) {
 	}
 	if rnrs := f.far.Device().Counters().RNRsSent - before; f.protocol != fabric.Plain && rnrs > 0 {
 		f.Fatalf("%d messages found no receive", rnrs)
+	}
+}
+
+func bothSendFirst(f *fixture) {
+	const limit = 1 << 20
+	a, b := f.pair(fabric.Config{MaxUnexpected: limit})
+	data := pattern(1, 2*limit)
+	for _, size := range []int{eager + 1, 16 << 10, wire.MaxEager, wire.MaxEager + 1, 240<<10 + 1, limit - wire.Overhead} {
+		count := limit / (size + wire.Overhead)
+		send := func(e *fabric.Endpoint) func() error {
+			return func() (err error) {
+				for i := 0; i < count && err == nil; i++ {
+					err = f.try(e, fabric.Operation{Buffer: data[i:][:size]})
+				}
+				return err
+			}
+		}
+		f.together(send(a), send(b))
+		buffer := make([]byte, size)
+		for i := range 2 * count {
+			n, err := []*fabric.Endpoint{a, b}[i%2].Recv(f.ctx, buffer)
+			f.must(err)
+			f.wantBytes(buffer[:n], data[i/2:][:size])
+		}
 	}
 }
 

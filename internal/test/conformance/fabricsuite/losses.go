@@ -157,7 +157,7 @@ func cancelledTransferCostsItsConnection(f *fixture) {
 	f.join(a, b)
 	f.pass(a, b, nil)
 	f.start(a, fabric.Operation{Op: fabric.OpSendTagged, Buffer: make([]byte, long), Peer: other.Addr()})
-	f.cancelUnderWay(func(ctx context.Context) error { return f.sendUnheard(ctx, a, make([]byte, long)) })
+	f.cancelUnderWay(func(ctx context.Context) error { return f.sendUntilReceived(ctx, a, make([]byte, long)) })
 	if f.slotted() { // the peer may read it in place
 		f.wantEvent(events, fabric.EventDisconnected, b)
 	} else {

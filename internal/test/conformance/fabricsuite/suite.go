@@ -36,7 +36,7 @@ var (
 // Run runs the suite on env. It may run in parallel with other tests.
 func Run(t *testing.T, env testnet.Env) {
 	for _, group := range [][]behaviour{
-		transfers, overlaps, connections, barePeers, flows, endings, cancellations, closings,
+		transfers, overlaps, connections, barePeers, flows, endings, cancellations, timeouts, closings, deliveries, costs,
 		options, tags, sharing, peers, losses, datagrams, atomics, collectives,
 	} {
 		run(t, env, group)
