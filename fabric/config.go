@@ -23,8 +23,7 @@ const (
 	// A receive that is cancelled stays with the device, at its size, for the next to use.
 	Plain
 	// Extended adds flow control, and all that [Discover] calls emulated. A message
-	// of up to 4096 bytes waits at the peer for its receive. A longer one stays in its
-	// buffer until the peer has a receive and reads it from there, so its send completes only then.
+	// waits at the peer for its receive, as far as [Config.MaxUnexpected] goes.
 	Extended
 )
 
@@ -89,10 +88,10 @@ type Config struct {
 	// RecvDepth is how many receives may be posted, and SendDepth how many other
 	// operations. Each is 4096 by default on RDM, and otherwise 256.
 	SendDepth, RecvDepth int
-	// MaxUnexpected is how many bytes of messages may wait for their receives:
-	// by default 32 MiB on RDM, and otherwise 1 MiB. Each counts for 256 bytes, and
-	// its length if that is at most 4096. Beyond it datagrams are dropped, and
-	// other senders wait once they have used their own allowance of 34 to 272 KiB.
+	// MaxUnexpected is how many bytes of messages may wait for their receives, so that
+	// their sends complete: by default 32 MiB on RDM, and otherwise 1 MiB. Each counts for
+	// its length and 256 bytes. Beyond it datagrams are dropped, and other senders wait
+	// once they have used their own allowance of 272 KiB.
 	MaxUnexpected int
 	// Timeout is about how long connecting may take, and how long this end then keeps a
 	// silent peer before operations fail with [ErrUnreachable], whatever the peer asked for.

@@ -33,14 +33,16 @@
 //
 // # Memory
 //
-// Any byte slice is a buffer. One that lies in a [Region] saves registering it
-// for each operation; only memory that peers reach must be a Region. A buffer
+// Any byte slice is a buffer. On an adapter, one that lies in a [Region] saves registering
+// it for each operation; only memory that peers reach must be a Region. A buffer
 // belongs to weft from the start of an operation until its completion, or until
-// the blocking call returns, however that ends.
+// the blocking call returns, however that ends. A receive may change any byte of it.
 //
 // A peer's reads, writes and atomics need no call by the memory's owner. To see
-// a write without a data race, receive a message that the writer sent after it.
-// Read memory that peers change by atomics with package sync/atomic.
+// a write without a data race, receive a message that the writer sent after it. Or,
+// on a software device, poll its last word with package sync/atomic: that is
+// placed after the rest, and after earlier writes. Read memory that peers change
+// by atomics with that package too.
 //
 // # Order
 //
@@ -56,11 +58,18 @@
 //
 // # Cancelling
 //
-// A receive that is cancelled never costs the connection or a message. So one that
-// has met a long message outlasts its context, until that is in or its sender is
-// given up (see [Config.Timeout]). Any other operation that is cancelled after it
-// has started ends its connection, since no adapter can take one back. RDM makes
-// a new one for the next operation.
+// Between weft's software devices, a blocking call whose context ends returns at
+// once, whatever the peer is doing, and costs neither the connection nor another call.
+//
+//   - A send arrives whole or not at all. Of a write, any first part may land. An atomic
+//     may still be applied. None uses its buffer after the call has returned.
+//   - A receive leaves its message to the next receive, for which a long one starts over.
+//     Other receives that were waiting may get later messages first.
+//   - A receive whose message is cancelled by its sender goes on waiting.
+//
+// No adapter can take a request back. So if an end is on one, cancelling another operation
+// that has started may end its connection; RDM then makes a new one. On an adapter a receive
+// that is reading a long message outlasts its context, by [Config.Timeout] at most.
 //
 // # Concurrency and allocation
 //

@@ -44,8 +44,9 @@
 // A peer reaches a region through a [Remote], with no call by the region's
 // owner. To see a remote write without a data race, take a completion that the
 // writer caused after it: that of a write with immediate data, or of a later
-// send on the same queue pair. Read memory that peers change by atomics with
-// package sync/atomic.
+// send on the same queue pair. Or, on a software device, poll its last word with
+// package sync/atomic: that is placed after the rest, and after earlier writes.
+// Read memory that peers change by atomics with that package too.
 //
 // # Progress
 //
@@ -58,7 +59,7 @@
 // # Concurrency and closing
 //
 // Every method is safe for concurrent use. Cancelling a wait leaves requests
-// posted. Close never waits for a peer for more than a second, and a second
-// Close does nothing. An object that others depend on refuses with [ErrBusy],
+// posted. Close waits only for the network, never for the peer's program, and a
+// second Close does nothing. An object that others depend on refuses with [ErrBusy],
 // except that [Device.Close] closes everything.
 package verbs
