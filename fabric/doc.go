@@ -64,7 +64,8 @@
 //   - A send arrives whole or not at all. Of a write, any first part may land. An atomic
 //     may still be applied. None uses its buffer after the call has returned.
 //   - A receive leaves its message to the next receive, for which a long one starts over.
-//     Other receives that were waiting may get later messages first.
+//     The second time it is buffered, even beyond [Config.MaxUnexpected], so that brief receives
+//     get it in the end. Other receives that had met later messages complete with those.
 //   - A receive whose message is cancelled by its sender goes on waiting.
 //
 // No adapter can take a request back. So if an end is on one, cancelling another operation

@@ -23,6 +23,7 @@ type rendezvous struct {
 
 	isArriving  bool
 	isRequested bool
+	wasRestored bool
 	isBuffered  bool // the bytes go to its body, and not to a receive
 	delivered   bool // its sender waits until it is in a receive
 }
@@ -200,6 +201,12 @@ func (c *conn) stopTransfer(m *message) bool {
 
 // restore gives a long message whose receive was cancelled to another, or its old place among those that wait.
 func (x *matcher) restore(m *message) {
+	// A program that polls with a short deadline would start it over for ever. Its receive bounds the buffer.
+	if m.wasRestored && !m.isBuffered && m.wanted == m.length {
+		m.body, m.isBuffered = make([]byte, m.length), true
+		m.conn.request(m, m.length)
+	}
+	m.wasRestored = true
 	if o := x.take(&m.arrival); o != nil {
 		m.conn.meet(m, o)
 		return

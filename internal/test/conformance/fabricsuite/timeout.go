@@ -21,6 +21,7 @@ var timeouts = []behaviour{
 	{"AnAtomicThatTimesOutCostsOnlyItself", weftOnly, atomicTimesOut},
 	{"AReceiveThatTimesOutMidwayKeepsItsMessage", weftOnly, receiveTimesOutMidway},
 	{"AReceiveInAPartitionKeepsItsDeadline", weftOnly, receiveTimesOutInAPartition},
+	{"ReceivesThatAreEachTooBriefGetTheirMessage", weftOnly, briefReceivesGetTheirMessage},
 }
 
 // stall keeps the far device from hearing or answering, until the result is called.
@@ -275,5 +276,28 @@ func receiveTimesOutInAPartition(f *fixture) {
 		}
 		f.allDone(a, 2)
 		f.wantScribbled(first)
+	}
+}
+
+func briefReceivesGetTheirMessage(f *fixture) {
+	f.needFaultlessSimulation()
+	f.near, f.far = f.domainOn(f.net.OpenFaulty("delay=1ms")), f.domainOn(f.net.OpenFaulty("delay=1ms"))
+	f.needRevocableReceives()
+	a, b := f.pair(fabric.Config{MaxUnexpected: 1})
+	for _, flags := range []fabric.Flags{0, fabric.Delivered} {
+		f.start(a, fabric.Operation{Flags: flags, Buffer: clean()})
+		buffer := make([]byte, huge)
+		for tries := 0; ; tries++ {
+			ctx, cancel := context.WithTimeout(f.ctx, 700*time.Microsecond)
+			n, err := b.Recv(ctx, buffer)
+			if cancel(); err == nil {
+				f.wantBytes(buffer[:n], clean())
+				break
+			}
+			if f.wantError(err, context.DeadlineExceeded); tries == 200 {
+				f.Fatal("the message starts over for ever")
+			}
+		}
+		f.done(a)
 	}
 }
