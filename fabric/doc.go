@@ -66,6 +66,7 @@
 //   - A receive leaves its message to the next receive, for which a long one starts over.
 //     The second time it is buffered, even beyond [Config.MaxUnexpected], so that brief receives
 //     get it in the end. Other receives that had met later messages complete with those.
+//   - A receive that has all of its message returns it, without waiting for older ones to complete.
 //   - A receive whose message is cancelled by its sender goes on waiting.
 //
 // No adapter can take a request back. So if an end is on one, cancelling another operation

@@ -22,6 +22,7 @@ type operation struct {
 	message   *message
 	access    *access
 	cancelled bool
+	hurried   bool // its context ended, so it waited for no older receive
 	timedOut  bool     // after it may have started
 	passedBy  []*party // senders of messages that it would take, but that met a younger receive
 }
@@ -183,6 +184,7 @@ func (p *party) do(o *operation) {
 	ctx, cancel := context.WithTimeout(p.ctx, p.upTo(10*p.pace))
 	defer cancel()
 	done, err := p.endpoint.Do(ctx, o.Operation)
+	o.hurried = ctx.Err() != nil
 	if done.Err = err; errors.Is(err, context.DeadlineExceeded) {
 		if o.receives() {
 			done.Err, o.cancelled = fabric.ErrCanceled, true
@@ -338,6 +340,9 @@ func (p *party) mayHaveLost(o *operation) (may bool) {
 // checkOrder checks that a receive takes the oldest message, and a message the oldest receive.
 func (p *party) checkOrder(o *operation, m *message) {
 	for _, earlier := range p.arrivals {
+		if earlier.receive.hurried && earlier.receive.ID > o.ID {
+			continue
+		}
 		if earlier.message.from == m.from && earlier.message.number > m.number && earlier.receive.takes(m) {
 			p.Errorf("%v overtook %v", earlier.message, m)
 		}
@@ -347,7 +352,7 @@ func (p *party) checkOrder(o *operation, m *message) {
 		p.Errorf("%v was passed over before it got %v", o, m)
 	}
 	for _, older := range p.pending {
-		if older.ID < o.ID && !older.cancelled && older.takes(m) && !p.mayHaveLost(older) {
+		if older.ID < o.ID && !o.hurried && !older.cancelled && older.takes(m) && !p.mayHaveLost(older) {
 			older.passedBy = append(older.passedBy, m.from)
 		}
 	}
