@@ -144,7 +144,7 @@ func (c *Conn) tend() {
 // probe sends SDP's keep-alive to a peer that has been silent: an empty write, which fails if it is gone.
 func (c *Conn) probe() {
 	now, period := clock.Now(), c.config.KeepAlive
-	if period <= 0 {
+	if period <= 0 || c.domain.Limits.HostOnly { // where the system tells of a peer's end
 		return
 	}
 	if now.Sub(c.heardAt) >= period {
