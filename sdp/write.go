@@ -182,7 +182,7 @@ func (c *Conn) ReadFrom(r io.Reader) (total int64, err error) {
 			return total, failed
 		}
 	}
-	if err == io.EOF { //nolint:errorlint // Only the bare value is an end.
+	if err == io.EOF {
 		err = nil
 	}
 	return total, err
