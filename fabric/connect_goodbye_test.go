@@ -12,23 +12,26 @@ import (
 )
 
 func TestAStuckEndpointCostsNoOtherOfItsDomainAGoodbye(t *testing.T) {
-	testnet.Env{Sim: sim.Config{Delay: 50 * time.Millisecond}}.Run(t, func(t *testing.T, n *testnet.Net) {
+	env := testnet.Env{Sim: sim.Config{Delay: 50 * time.Millisecond}, Disguise: testnet.Disguise{Odd: true}}
+	env.Run(t, func(t *testing.T, n *testnet.Net) {
 		ctx, near, far := t.Context(), must(fabric.NewDomain(n.Open())), must(fabric.NewDomain(n.Open()))
 		defer far.Close()
 		l := must(far.Listen(testnet.ListenURL(far.Device()), fabric.Config{}))
 		var ends, peers [16]*fabric.Endpoint
 		for i := range ends {
-			// Data that leaves no room for the marker asks for goodbyes on any device.
+			// An adapter asks for goodbyes, also when its data leaves no room for the marker.
 			ends[i] = must(near.NewEndpoint(fabric.Config{Data: make([]byte, fabric.MaxConnData)}))
 			noError(t, ends[i].Connect(ctx, l.URL()))
 			peers[i] = must(l.Accept(ctx))
 			noError(t, ends[i].Wait(ctx))
 		}
-		noError(t, ends[0].Post(fabric.Operation{Flags: fabric.Silent, Buffer: make([]byte, 1<<20)})) // which is never received
+		noError(t, ends[0].Post(fabric.Operation{Flags: fabric.Silent | fabric.Delivered})) // which is never received
 		for _, e := range ends[1:] {
 			noError(t, e.Post(fabric.Operation{Flags: fabric.Silent}))
 		}
-		noError(t, near.Close())
+		if err := near.Close(); !errors.Is(err, fabric.ErrUndelivered) {
+			t.Errorf("Close returned %v", err)
+		}
 		for i, peer := range peers[1:] {
 			must(peer.Recv(ctx, nil))
 			if _, err := peer.Recv(ctx, nil); !errors.Is(err, io.EOF) {

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/weft-rdma/weft/internal/wire/extended"
 )
@@ -62,7 +63,7 @@ func (c *conn) decode(b []byte) (err error) {
 	if missing > 0 {
 		header := b
 		if d.header != nil {
-			header, d.header = append(d.header, b[:missing]...), nil
+			header, d.header = slices.Concat(d.header, b[:missing]), nil
 		}
 		starved, err := c.flow.TakeHeader(header)
 		if err != nil {
@@ -72,7 +73,8 @@ func (c *conn) decode(b []byte) (err error) {
 			c.endpoint.matcher.lend(c)
 		}
 	}
-	for n := 0; len(b) > 0 && err == nil; b = b[n:] {
+	var n int
+	for ; len(b) > 0 && err == nil; b = b[n:] {
 		switch {
 		case d.left > 0:
 			n = min(d.left, len(b))

@@ -73,7 +73,7 @@ func outcome(t *testing.T, l *fabric.Listener, sends ...[][]byte) (got []string)
 	done := make([]fabric.Completion, 64)
 	for _, c := range done[:must(e.Queue().Poll(done))] {
 		data := buffers[c.ID][c.Offset:]
-		got = append(got, fmt.Sprint(c.ID, c.Op, c.Len, c.Tag, c.Data, c.Err, data[:min(c.Len, len(data))]))
+		got = append(got, fmt.Sprintf("%d %v %d %d %d %v %x", c.ID, c.Op, c.Len, c.Tag, c.Data, c.Err, data[:min(c.Len, len(data))]))
 	}
 	noError(t, errors.Join(e.Close(), peer.Close()))
 	return got

@@ -49,7 +49,8 @@ func (c *conn) takeAnnouncement(a *arrival, body []byte) error {
 	}
 	a.length = int(announced.Length)
 	m, x := newMessage(a, len(remotes)), c.endpoint.matcher
-	m.remotes, m.delivered, m.isArriving = append(m.body, remotes...), announced.Delivered, true
+	m.remotes, m.delivered, m.isArriving = m.body[:len(remotes)], announced.Delivered, true
+	copy(m.remotes, remotes)
 	answers.announced[a.ticket] = m
 	if o := x.take(a); o != nil {
 		x.waiting.Number(&m.entry)
@@ -161,7 +162,7 @@ func (c *conn) transferred(m *message, err error) {
 	if m.held && m.err == nil { // it is now like one that was sent whole
 		m.kind, m.hasTicket = extended.Eager, m.delivered
 	}
-	if m.err == nil && !(m.held && m.delivered) {
+	if m.err == nil && (!m.held || !m.delivered) {
 		c.confirm(m.ticket)
 	}
 	if o := m.op; o != nil {

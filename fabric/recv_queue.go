@@ -19,7 +19,7 @@ func (e *Endpoint) receive(o *operation) {
 	case !o.entry.IsQueued():
 	case e.domain.lost != nil:
 		o.withdraw(e.domain.lost)
-	case patient:
+	case patient && from.IsValid():
 		e.peers.expect(from)
 	case e.config.Type == RDM && e.peers.hasLost(from):
 		e.peers.lookFor(from)

@@ -259,7 +259,8 @@ func (c *conn) describe(send *driver.SendRequest, o *operation, offset, most, co
 		case 0:
 			send.Buffer = buffer
 		case 1:
-			send.More = append(c.device.Buffers[:0], buffer)
+			send.More = c.device.Buffers[:0]
+			fallthrough
 		default:
 			send.More = append(send.More, buffer)
 		}

@@ -22,7 +22,7 @@ type operation struct {
 	message   *message
 	access    *access
 	cancelled bool
-	hurried   bool // its context ended, so it waited for no older receive
+	hurried   bool     // its context ended, so it waited for no older receive
 	timedOut  bool     // after it may have started
 	passedBy  []*party // senders of messages that it would take, but that met a younger receive
 }

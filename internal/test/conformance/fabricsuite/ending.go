@@ -87,18 +87,21 @@ func abortIsNeverEOF(f *fixture) {
 		f.Skip("an adapter's connection manager does not tell an abort from a close")
 	}
 	f.pass(b, a, nil)
-	if f.protocol == fabric.Plain && !hasSlots(f.near) {
+	switch {
+	case f.protocol == fabric.Plain && !hasSlots(f.near):
 		// A receive that the device has cannot be taken back.
 		region := f.alloc(f.near, 8)
 		f.post(a, fabric.OpRecv, 0, region.Bytes())
 		f.must(region.Close())
 		f.wantError(a.Send(f.ctx, nil), fabric.ErrClosed, "cancelled")
 		f.must(a.Close())
-	} else if f.protocol == fabric.Plain || f.slotted() {
+	case f.protocol == fabric.Plain || f.slotted():
 		f.cancelUnderWay(func(ctx context.Context) error { return f.sendUntilReceived(ctx, a, make([]byte, long)) })
 		f.wantError(a.Send(f.ctx, nil), fabric.ErrClosed, "cancelled")
 		f.must(a.Close())
-	} else {
+	case !f.net.Env.Virtual() && (isBrief(f.net.Env) || f.net.Env.Portable || f.net.Env.Faults != ""):
+		f.Skip("it takes a second")
+	default:
 		f.start(a, fabric.Operation{Op: fabric.OpSendTagged, Flags: fabric.Silent | fabric.Delivered})
 		f.wantError(a.Close(), fabric.ErrUndelivered, "silent")
 	}
