@@ -23,14 +23,18 @@ func FuzzDecoder(f *testing.F) {
 	}
 	short := record(extended.Record{Kind: extended.Eager}, "short")
 	tagged := record(extended.Record{Kind: extended.Eager, Space: extended.Tagged, Tag: 1, HasData: true, Data: 2, HasTicket: true}, "tagged")
-	f.Add(slices.Concat(short, tagged, record(extended.Record{Kind: extended.Eager}, "more than its receive takes"), short, short))
-	f.Add(slices.Concat(announce, chunk(0, "first "), short, chunk(6, "second"), record(extended.Record{Kind: extended.Eager}, "")))
-	f.Add(slices.Concat(announce, chunk(0, "half"), record(extended.Record{Kind: extended.Cancel, HasTicket: true}, ""), chunk(4, "late"), short))
-	f.Add(slices.Concat(record(extended.Record{Kind: extended.Notice, HasData: true}, "\x00\x00\x00\x08"), tagged, record(extended.Record{Kind: 15}, ""), short))
+	add := func(stream []byte) {
+		for cut := range extended.HeaderSize + len(stream) + 1 {
+			f.Add(stream, uint16(cut))
+		}
+	}
+	add(slices.Concat(short, tagged, record(extended.Record{Kind: extended.Eager}, "more than its receive takes"), short, short))
+	add(slices.Concat(announce, chunk(0, "first "), short, chunk(6, "second"), record(extended.Record{Kind: extended.Eager}, "")))
+	add(slices.Concat(announce, chunk(0, "half"), record(extended.Record{Kind: extended.Cancel, HasTicket: true}, ""), chunk(4, "late"), short))
+	add(slices.Concat(record(extended.Record{Kind: extended.Notice, HasData: true}, "\x00\x00\x00\x08"), tagged, record(extended.Record{Kind: 15}, ""), short))
 	header := make([]byte, extended.HeaderSize)
 	new(extended.Header).Put(header)
-	f.Fuzz(func(t *testing.T, stream []byte) {
-		stream = stream[:min(len(stream), 200)]
+	f.Fuzz(func(t *testing.T, stream []byte, cut uint16) {
 		testnet.Simulated.Run(t, func(t *testing.T, n *testnet.Net) {
 			d := must(fabric.NewDomain(n.Open()))
 			defer d.Close()
@@ -43,10 +47,9 @@ func FuzzDecoder(f *testing.F) {
 				}
 			}
 			check(slices.Collect(slices.Chunk(send, 1)))
-			for at := range len(send) + 1 {
-				if check([][]byte{send[:at], send[at:]}); at >= len(header) {
-					check([][]byte{send[:at]}, [][]byte{header, send[at:]})
-				}
+			at := int(cut) % (len(send) + 1)
+			if check([][]byte{send[:at], send[at:]}); at >= len(header) {
+				check([][]byte{send[:at]}, [][]byte{header, send[at:]})
 			}
 		})
 	})
