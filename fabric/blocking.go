@@ -35,8 +35,8 @@ func (e *Endpoint) begin(ctx context.Context, op *Operation, claimed *message) (
 	}
 	o := e.newOperation(op, length)
 	o.blocking, o.revocable = true, ctx.Done() != nil
-	// Where a send ends as it leaves, to hold it back would only make its caller sleep.
-	if e.submit(o, claimed); o.started && !o.receives() && !o.conn.device.Batches {
+	// A send that needs no system call ends as it leaves, so to hold it back would only make its caller sleep.
+	if e.submit(o, claimed); o.started && !o.receives() && o.conn.device.Limits.HostOnly {
 		o.conn.worker.Push()
 	}
 	return o, nil

@@ -8,8 +8,6 @@ import (
 )
 
 const (
-	// spinTime is how long a wait, or the background, polls before it sleeps.
-	spinTime = 50 * time.Microsecond
 	// tick is how often the background looks in on a poller. It bounds how long
 	// anything is held back.
 	tick = 800 * time.Microsecond
@@ -44,7 +42,7 @@ type Loop struct {
 // Start starts the background goroutine. In virtual time nothing spins.
 func (l *Loop) Start(engine Engine, virtual bool) {
 	if l.Worker == nil {
-		l.Worker = &Worker{virtual: virtual}
+		l.Worker = newWorker(virtual)
 	}
 	l.engine, l.done = engine, make(chan struct{})
 	l.Lock()
@@ -100,16 +98,21 @@ func (l *Loop) run() {
 	l.Lock()
 	for spins := 1; !l.stopped; spins++ {
 		now := clock.Now()
-		polled, waking := l.isPolled(now), l.waking
+		polled := l.isPolled(now)
+		if l.waking > 0 && !looked && !l.virtual && l.countsOnPollers() { // a turn would only keep them from the lock
+			looked = l.rest(now, true)
+			continue
+		}
+		waking := l.waking
 		worked := l.turn(now, own)
 		if worked {
 			if lastWork = now; looked && !polled {
-				l.noteAbsence(now)
+				l.noteAbsence()
 			}
 		}
 		woke := l.waking > waking
 		if looked = false; woke || !polled && (worked || l.maySpin(now, lastWork)) {
-			due := woke || worked && l.listeners > 0 || spins%spinsPerYield == 0
+			due := woke || worked && l.listeners > 0 || spins&l.yieldMask == 0
 			l.Unlock()
 			if l.giveWay(due); !worked && l.yields.isShared() {
 				l.yields.yield()
@@ -123,7 +126,7 @@ func (l *Loop) run() {
 }
 
 func (w *Worker) maySpin(now, lastWork clock.Time) bool {
-	return !w.virtual && w.waking == 0 && now.Sub(lastWork) < spinTime && !w.isBusyElsewhere(now)
+	return !w.virtual && w.waking == 0 && now.Sub(lastWork) < w.spinTime() && !w.isBusyElsewhere(now)
 }
 
 // rest sleeps with the lock released, and reports whether that was for a whole tick beside a poller.
@@ -134,8 +137,10 @@ func (l *Loop) rest(now clock.Time, polled bool) bool {
 	if listen && !l.engine.Arm() {
 		return false
 	}
-	l.flush()
-	l.settle()
+	if l.waking == 0 || listen {
+		l.flush()
+		l.settle()
+	}
 	until := l.deadline()
 	if polled && !l.virtual {
 		until, l.watching = l.nextLook(now), true

@@ -3,7 +3,9 @@ package worker
 // The rule for sending: the first post since a turn leaves at once. Later ones, on
 // any queue pair, leave when a batch is full or at the next turn.
 const (
-	batchPosts = 32 // half of a typical window, which keeps both ends busy
+	// Batch is half of a typical window, which keeps both ends busy. A device that has given the program
+	// so many completions ends its turn if it can, so that receives are posted again before they run out.
+	Batch      = 32
 	batchBytes = 256 << 10
 )
 
@@ -45,7 +47,7 @@ func (w *Worker) Posted(bytes int, more bool) {
 	w.posts++
 	w.bytes += bytes
 	if !more {
-		w.due = w.due || !w.bursting && w.waking == 0 || w.posts >= batchPosts || w.bytes >= batchBytes
+		w.due = w.due || w.waking == 0 && (!w.bursting || w.posts >= Batch || w.bytes >= batchBytes)
 		w.bursting = true
 	}
 }

@@ -9,58 +9,62 @@ import (
 const (
 	// pollerGone is the silence after which the background takes over.
 	pollerGone = 100 * time.Microsecond
-	// steadyTime is how long a program must poll without such a silence before
-	// those who sleep may count on it.
-	steadyTime = time.Millisecond
-	// A program that has left input waiting is not counted on for minDoubt, and for
-	// twice as long each time that it does so again.
-	minDoubt, maxDoubt = time.Millisecond, 256 * time.Millisecond
+	// A program must have come back this often in a row before others' waits count on it.
+	minReturns = 4
+	// One that has left input waiting must do so firstDoubt times, and twice as often if it is soon absent again.
+	firstDoubt, maxDoubt = 16, 1 << 14
 )
 
-// presence decides whether a goroutine that returns to its program wakes the
+// presence decides whether the last goroutine to return to its program wakes the
 // background. That costs microseconds; not to do so costs others up to a tick if
 // the program computes, or spins on memory, and does not come back.
 type presence struct {
 	lastPoll   clock.Time
+	left       bool // at that time, while others were parked
 	handedOver bool // since then
 	listeners  int  // armed completion queues
-	steadyAt   clock.Time
-	doubtUntil clock.Time
-	doubt      time.Duration
+	returns    int  // in a row
+	doubt      int  // how many there must be
 }
 
 func (p *presence) notePresence(now clock.Time) {
-	if now.Sub(p.lastPoll) > pollerGone {
-		p.steadyAt = now.Add(steadyTime)
+	if p.left && now.Sub(p.lastPoll) > pollerGone {
+		p.returns = 0
 	}
-	p.lastPoll, p.handedOver = now, false
+	p.lastPoll, p.left, p.handedOver = now, false, false
 }
 
 // noteAbsence says that the background's look has found work that nobody polled for.
-func (p *presence) noteAbsence(now clock.Time) {
-	if now > p.doubtUntil.Add(2*steadyTime+tick) {
+func (p *presence) noteAbsence() {
+	if p.returns > 4*p.doubt {
 		p.doubt = 0
 	}
-	p.doubt = min(max(2*p.doubt, minDoubt), maxDoubt)
-	p.doubtUntil = now.Add(p.doubt)
+	p.returns, p.doubt = 0, min(max(2*p.doubt, firstDoubt), maxDoubt)
 }
 
 // isBusyElsewhere reports whether the program has only just gone to compute. It may need this CPU.
 func (p *presence) isBusyElsewhere(now clock.Time) bool {
-	return now < p.doubtUntil && now.Sub(p.lastPoll) < tick
+	return p.returns < p.doubt && now.Sub(p.lastPoll) < tick
 }
 
 func (w *Worker) countsOnPollers() bool {
-	return w.lastPoll >= w.doubtUntil && (w.parked == 0 || w.lastPoll >= w.steadyAt)
+	return w.returns >= w.doubt && (w.parked == 0 || w.returns >= minReturns)
 }
 
 func (w *Worker) isPolled(now clock.Time) bool {
-	return w.leading || !w.handedOver && now.Sub(w.lastPoll) < pollerGone
+	return w.leading || w.waking > 0 && w.parked > 0 && w.countsOnPollers() || !w.handedOver && now.Sub(w.lastPoll) < pollerGone
 }
 
 // leave precedes a return to the program.
 func (w *Worker) leave() {
-	if !w.handedOver && !w.countsOnPollers() && !w.leading && w.waking == 0 {
+	if w.leading || w.waking > 0 {
+		return
+	}
+	if w.parked > 0 {
+		w.notePresence(clock.Now())
+		w.left = true
+	}
+	if w.returns++; !w.handedOver && !w.countsOnPollers() {
 		w.handOver()
 	}
 }

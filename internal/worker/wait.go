@@ -4,12 +4,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/weft-rdma/weft/internal/base/clock"
 	"github.com/weft-rdma/weft/internal/base/list"
 )
 
-const maxSpareWaiters = 1024
+const (
+	maxSpareWaiters = 1024
+	// A wait, or the background, polls for minSpin before it sleeps, and for spinPerWake more for each
+	// waiter of the last batch that was woken: the peer needs about as long for their requests.
+	minSpin, spinPerWake = 50 * time.Microsecond, 10 * time.Microsecond
+)
 
 // One waiter polls, the leader. The others are parked, and each is woken when its
 // own wait may be over. The last of those to wait again becomes the next leader,
@@ -18,6 +24,8 @@ type waits struct {
 	leading bool
 	parked  int // in Await
 	waking  int // those that have been woken, and have not run yet
+
+	batch int // how many that was, at its height
 
 	// Waiters are woken after the lock is released, or they would find it held.
 	firstWoken, lastWoken *waiter
@@ -49,6 +57,7 @@ func (t *waiter) wake() {
 	if t.inSignal.Remove(); t.polls {
 		w.parked--
 		w.waking++
+		w.batch = w.waking
 	}
 	if w.firstWoken == nil {
 		w.firstWoken = t
@@ -56,6 +65,10 @@ func (t *waiter) wake() {
 		w.lastWoken.next = t
 	}
 	w.lastWoken = t
+}
+
+func (w *Worker) spinTime() time.Duration {
+	return minSpin + time.Duration(min(max(w.batch-1, 0), wakeBatch))*spinPerWake
 }
 
 // release releases the lock, and wakes those who are due.
@@ -97,9 +110,12 @@ func (w *Worker) Await(ctx context.Context, signal *Signal, ready func() bool) (
 // lead polls until ready returns true, and reports whether it has. It stops when
 // it has woken others, who need the CPU, or has long found nothing.
 func (w *Worker) lead(ctx context.Context, ready func() bool) bool {
+	if w.left {
+		w.notePresence(clock.Now())
+	}
 	if len(w.held) > 0 || w.posts > 0 {
-		if w.flush(); ready() {
-			return true
+		if w.flush(); ready() || w.waking > 0 {
+			return ready()
 		}
 	}
 	w.leading = true
@@ -115,14 +131,14 @@ func (w *Worker) lead(ctx context.Context, ready func() bool) bool {
 		case worked || spins == 1:
 			lastWork = w.lastPoll
 		}
-		over := w.lastPoll.Sub(lastWork) > spinTime
+		over := w.lastPoll.Sub(lastWork) > w.spinTime()
 		if w.virtual && !worked || over && (tried || w.yields.isShy(w.lastPoll)) {
 			w.handOver()
 			w.settle()
 			return ready()
 		}
 		w.Unlock()
-		if w.giveWay(spins%spinsPerYield == 0); over || !worked && w.yields.isShared() {
+		if w.giveWay(spins&w.yieldMask == 0); over || !worked && w.yields.isShared() {
 			w.yields.yield()
 		}
 		tried = over
@@ -176,7 +192,6 @@ func (w *Worker) park(ctx context.Context, signal *Signal, polls bool) {
 	case woken:
 		if polls {
 			w.waking--
-			w.notePresence(clock.Now())
 		}
 	default:
 		if t.inSignal.Remove(); polls {

@@ -15,15 +15,18 @@ import (
 )
 
 const (
-	// Spinning yields only now and then, because a yield wakes an idle thread.
-	spinsPerYield = 32
-	pollsPerYield = 128
+	// Spinning yields only now and then, because a yield wakes an idle thread, if Go may run another.
+	spinsPerYield, spinsPerYieldAlone = 256, 32
+	pollsPerYield                     = 128
 	// virtualPause is the virtual time that an empty poll takes.
 	virtualPause = 5 * time.Microsecond
 	// A device that has been idle for quietTurns is read in one turn of turnsPerLook while
 	// another is busy: its system call takes longer than a message through shared memory.
 	quietTurns   = 1024
 	turnsPerLook = 64
+	// Each batch of wake-ups costs the runtime a thread's. So a turn that has woken
+	// some of those who wait reads on, until there are wakeBatch or the input ends.
+	wakeBatch, maxReads = 16, 128
 )
 
 // An Engine is a device, as its Worker sees it. All but Sleep run under the Worker's lock.
@@ -49,6 +52,7 @@ type Engine interface {
 type Worker struct {
 	contended atomic.Int32 // goroutines blocked in Lock, to which pollers give way
 	yields    yieldPolicy
+	yieldMask int
 	virtual   bool
 
 	mu sync.Mutex
@@ -65,6 +69,13 @@ type Worker struct {
 	output
 	waits
 	presence
+}
+
+func newWorker(virtual bool) *Worker {
+	if runtime.GOMAXPROCS(0) == 1 {
+		return &Worker{virtual: virtual, yieldMask: spinsPerYieldAlone - 1}
+	}
+	return &Worker{virtual: virtual, yieldMask: spinsPerYield - 1}
 }
 
 // Lock takes the lock.
@@ -117,8 +128,10 @@ func (w *Worker) turn(now clock.Time, loops []*Loop) bool {
 		if l.idleTurns++; l.stopped || len(loops) > 1 && l.idleTurns > quietTurns && w.idleTurns < quietTurns && l.idleTurns%turnsPerLook != 0 {
 			continue
 		}
-		if l.engine.Progress(now) {
-			worked, l.idleTurns, w.idleTurns = true, 0, 0
+		for reads := 1; l.engine.Progress(now); reads++ {
+			if worked, l.idleTurns, w.idleTurns = true, 0, 0; w.parked == 0 || w.waking == 0 || w.waking >= wakeBatch || reads == maxReads {
+				break
+			}
 		}
 	}
 	if w.Timers.Next() <= now {

@@ -8,6 +8,7 @@ import (
 	"github.com/weft-rdma/weft/internal/base/clock"
 	"github.com/weft-rdma/weft/internal/device/soft"
 	"github.com/weft-rdma/weft/internal/driver"
+	"github.com/weft-rdma/weft/internal/worker"
 )
 
 // takeRequests carries out the peer's requests, in order, and reports whether it got anywhere.
@@ -15,7 +16,7 @@ func (c *channel) takeRequests() (worked bool) {
 	p := &c.pipe
 	var r record
 	c.pulled = 0
-	for end := p.turnEnd(requests); c.pulled < pullTurn; worked = true {
+	for end, enough := p.turnEnd(requests), c.Completed+worker.Batch; c.pulled < pullTurn && c.Completed < enough; worked = true {
 		payload, ok := p.peek(requests, end, &r)
 		if !ok {
 			break
