@@ -1,5 +1,7 @@
 package worker
 
+import "github.com/weft-rdma/weft/internal/base/clock"
+
 // The rule for sending: the first post since a turn leaves at once. Later ones, on
 // any queue pair, leave when a batch is full or at the next turn.
 const (
@@ -24,6 +26,7 @@ type output struct {
 	deferred, held []*Task
 	posts, bytes   int  // since the last flush
 	bursting       bool // there has been a post since the last turn
+	streaming      bool // the last turn gave the program many completions
 	due            bool // a flush is, before the lock is released
 }
 
@@ -41,15 +44,18 @@ func (w *Worker) Hold(t *Task) {
 	}
 }
 
-// Posted applies the rule for sending to a post of the program's. With more set, the
-// rest of its list follows. Goroutines that have just been woken count as a burst.
+// Posted applies the rule for sending to a post of the program's. With more set, the rest
+// of its list follows. Goroutines that have just been woken post together, and so does
+// a program that has just been given many completions.
 func (w *Worker) Posted(bytes int, more bool) {
 	w.posts++
-	w.bytes += bytes
-	if !more {
-		w.due = w.due || w.waking == 0 && (!w.bursting || w.posts >= Batch || w.bytes >= batchBytes)
-		w.bursting = true
+	if w.bytes += bytes; more || w.waking > 0 {
+		return
 	}
+	if w.posts >= Batch || w.bytes >= batchBytes || !w.bursting && (!w.streaming || clock.Now().Sub(w.now) > minSpin) {
+		w.due = true
+	}
+	w.bursting = true
 }
 
 // Push sends all that is held back, before the lock is released.

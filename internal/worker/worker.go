@@ -122,6 +122,7 @@ func (w *Worker) turn(now clock.Time, loops []*Loop) bool {
 	completed := w.Completed
 	worked := w.flush()
 	w.now, w.bursting = now, false
+	read := w.Completed
 	w.idleTurns++
 	for _, l := range loops {
 		l.turns++
@@ -137,7 +138,9 @@ func (w *Worker) turn(now clock.Time, loops []*Loop) bool {
 	if w.Timers.Next() <= now {
 		w.Timers.Expire(now)
 	}
-	if w.runDeferred(); w.due || w.Completed == completed {
+	w.runDeferred()
+	// The sender of a stream waits for its acknowledgement, and not for an answer.
+	if w.streaming = w.Completed-completed >= Batch/2; w.due || w.Completed == read || w.streaming && w.waking == 0 {
 		worked = w.flush() || worked
 	}
 	return worked
