@@ -176,7 +176,7 @@ func (c *conn) isNative(o *operation) bool {
 }
 
 func (c *conn) postNativeAtomic(o *operation) error {
-	result, send := newFrame(), c.newRequest(driver.OpFetchAdd)
+	result, send := c.device.newFrame(), c.newRequest(driver.OpFetchAdd)
 	send.Buffer, send.Length, send.Address, send.Key = result.buffer[:8], 8, o.remote.Addr, o.remote.Key
 	if send.Value = binary.NativeEndian.Uint64(o.copied); o.atomic.op == arith.SwapIfEqual {
 		send.Op, send.Compare = driver.OpCompareSwap, binary.NativeEndian.Uint64(o.copied[8:])

@@ -103,8 +103,8 @@ func (c *conn) serveAtomic(body []byte) error {
 		c.reply(&result, nil)
 		return nil
 	}
-	scratch := newFrame()
-	defer scratch.free()
+	scratch := c.device.newFrame()
+	defer c.device.free(scratch)
 	scratch.buffer = slices.Grow(scratch.buffer, size)
 	old := scratch.buffer[:size]
 	arith.SwapWire(number, inputs)

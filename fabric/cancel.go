@@ -13,6 +13,7 @@ import (
 func (e *Endpoint) Cancel(id uint64) bool {
 	e.domain.worker.Lock()
 	defer e.domain.worker.Unlock()
+	e.matcher.promoteAll()
 	for n := e.live.Front(); n != nil; n = n.Next() {
 		if o := n.Value; o.id == id && !o.blocking && !o.hidden && !o.done && o.withdraw(ErrCanceled) {
 			return true

@@ -140,6 +140,7 @@ func (e *Endpoint) shut() bool {
 		c.closeNow(errEndpointClosed)
 	}
 	if x := e.matcher; x.owner == e {
+		x.promoteAll()
 		cancelAll(e.live.Values(), errEndpointClosed)
 		x.purge(func(*message) bool { return true })
 	}

@@ -112,10 +112,12 @@ func (c *conn) schedule() { c.worker.Defer(&c.task) }
 
 // posted applies the rule for sending to an operation that has started, or waits to.
 func (c *conn) posted(length int) {
+	if c.worker.Posted(length, false) && c.frame != nil {
+		c.sendFrame()
+	}
 	if c.frame != nil {
 		c.worker.Hold(&c.task)
 	}
-	c.worker.Posted(length, false)
 }
 
 // advance does all that has become possible.

@@ -7,7 +7,10 @@ import (
 )
 
 // A domainDevice is a domain's share of one device.
-type domainDevice struct{ *transport.Domain }
+type domainDevice struct {
+	*transport.Domain
+	spare *frame // the next to be used, or nil
+}
 
 func (d *Domain) addDevice(device *transport.Device) (*domainDevice, error) {
 	pd, err := device.NewDomain()
@@ -15,7 +18,7 @@ func (d *Domain) addDevice(device *transport.Device) (*domainDevice, error) {
 		return nil, err
 	}
 	pd.InRegion = func(buffer []byte) bool { return d.index.Find(buffer, 0) != nil }
-	d.devices = append(d.devices, &domainDevice{pd})
+	d.devices = append(d.devices, &domainDevice{Domain: pd})
 	return d.devices[len(d.devices)-1], nil
 }
 

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/weft-rdma/weft/internal/base/interval"
+	"github.com/weft-rdma/weft/internal/base/list"
 	"github.com/weft-rdma/weft/internal/transport"
 	"github.com/weft-rdma/weft/internal/worker"
 	"github.com/weft-rdma/weft/verbs"
@@ -31,6 +32,7 @@ type Domain struct {
 	waitables  map[waitable]struct{}
 	regions    map[uint32]*Region // by key
 	index      interval.Index[*Region]
+	withValues list.List[*matcher] // those that may have receives which are not operations
 	operations spares[operation]
 	signals    spares[worker.Signal]
 }

@@ -80,25 +80,17 @@ func (e *Endpoint) post(op *Operation, claimed *message) error {
 		return errQueueClosed
 	case t.receives && e.recvs >= e.config.RecvDepth, !t.receives && e.sends >= e.config.SendDepth:
 		return ErrQueueFull
+	case t.receives && claimed == nil && e.postValue(op):
+		return nil
 	case t.receives:
 		e.recvs++
-	case t.sends && (length < inPlace || op.Flags&Inject != 0) && op.Flags&(Delivered|Fence) == 0 && e.copyMessage(op, length):
+	case t.sends && (length < inPlace || op.Flags&Inject != 0) && op.Flags&(Delivered|Fence) == 0 && e.postCopy(op, length):
 		return nil
 	default:
 		e.countIn(op.Flags)
 	}
 	e.submit(e.newOperation(op, length), claimed)
 	return nil
-}
-
-// copyMessage is conn.copyMessage, if the message would be the next to leave on an extended connection.
-func (e *Endpoint) copyMessage(op *Operation, length int) bool {
-	p := e.peerAt(op.Peer)
-	if p == nil || p.out == nil || p.waiting.Len() > 0 || e.config.Type == DGRAM {
-		return false
-	}
-	c := p.out
-	return c.protocol == Extended && c.open && c.err == nil && c.copyMessage(op, length)
 }
 
 // blank returns an operation with one reference, which the caller hands on.
@@ -110,6 +102,9 @@ func (e *Endpoint) blank() *operation {
 }
 
 func (e *Endpoint) newOperation(op *Operation, length int) *operation {
+	if opTraits[op.Op].receives && e.matcher.values.Len() > 0 {
+		e.matcher.promoteAll() // which are older
+	}
 	o := e.blank()
 	o.id, o.op, o.flags, o.data, o.counter, o.length = op.ID, op.Op, op.Flags, op.Data, op.Counter, length
 	o.entry.Tag, o.entry.Space, o.entry.Peer, o.entry.Ignore = op.Tag, uint64(op.space()), op.Peer, op.Ignore

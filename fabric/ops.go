@@ -144,6 +144,11 @@ func (e *Endpoint) check(op *Operation) (int, error) {
 		return 0, e.refusal(op.Op)
 	}
 	t, length := &opTraits[op.Op], len(op.Buffer)
+	if op.Op <= OpRecvTagged && op.Flags&^(t.flags&(Inject|Silent)) == 0 && op.More == nil && op.Counter == nil && op.Data == 0 &&
+		(op.Op >= OpSendTagged || op.Tag|op.Ignore == 0) && length <= min(MaxInject, e.maxMessage) &&
+		(op.Peer == Addr{} && (t.receives || e.config.Type == MSG) || op.Peer == e.checked && t.sends && op.Peer != Addr{}) {
+		return length, nil // a message with nothing that could be wrong
+	}
 	for _, buffer := range op.More {
 		length += len(buffer)
 	}

@@ -190,15 +190,14 @@ func (c *conn) takeMessage(r *extended.Record, body []byte) error {
 func (c *conn) beginPartial(a *arrival) {
 	d, e := &c.decoder, c.endpoint
 	d.offset, d.left = 0, a.length
-	if entry := e.matcher.posted.Oldest(&a.key); entry != nil && e.config.Type != DGRAM {
-		if o := entry.Value; o.op != OpRecvMulti && o.length >= a.length {
-			e.matcher.posted.Remove(entry)
-			d.message = newMessage(a, 0)
-			d.message.op, o.message, o.conn = o, d.message, c
-			return
-		}
+	o := e.matcher.oldestReceive(&a.key)
+	if o == nil || e.config.Type == DGRAM || o.op == OpRecvMulti || o.length < a.length {
+		d.message = newBufferedMessage(a)
+		return
 	}
-	d.message = newBufferedMessage(a)
+	e.matcher.posted.Remove(&o.entry)
+	d.message = newMessage(a, 0)
+	d.message.op, o.message, o.conn = o, d.message, c
 }
 
 func newBufferedMessage(a *arrival) *message {

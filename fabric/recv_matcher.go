@@ -1,6 +1,7 @@
 package fabric
 
 import (
+	"github.com/weft-rdma/weft/internal/base/list"
 	"github.com/weft-rdma/weft/internal/base/ring"
 	"github.com/weft-rdma/weft/internal/fabric/match"
 	"github.com/weft-rdma/weft/internal/wire/extended"
@@ -12,9 +13,11 @@ import (
 // Messages may wait up to its limit at no cost to their senders. For what waits
 // beyond that, its conn withholds the room that the peer would be given back.
 type matcher struct {
-	owner   *Endpoint // of the receives
-	posted  match.Receives[Addr, *operation]
-	waiting match.Messages[Addr, *message]
+	owner      *Endpoint // of the receives
+	posted     match.Receives[Addr, *operation]
+	values     ring.Queue[receiveValue] // the newest receives
+	waiting    match.Messages[Addr, *message]
+	withValues list.Node[*matcher] // in its domain's list of that name
 
 	limit       int
 	held        int // the cost of the messages that wait or are claimed
@@ -40,14 +43,25 @@ func (x *matcher) lend(c *conn) {
 
 // arrive takes a whole message of a reliable conn.
 func (x *matcher) arrive(a *arrival, body []byte) {
-	if o := x.take(a); o != nil {
+	if x.deliver(a, body) {
 		a.conn.flow.Return(len(body) + extended.Overhead)
-		a.conn.deliver(a, body, o)
 		return
 	}
 	m := newMessage(a, len(body))
 	m.body = append(m.body, body...)
 	x.keep(m, len(body))
+}
+
+// deliver gives a whole message to the oldest receive that takes it, if there is one.
+func (x *matcher) deliver(a *arrival, body []byte) bool {
+	if x.deliverValue(a, body) {
+		return true
+	}
+	o := x.take(a)
+	if o != nil {
+		a.conn.deliver(a, body, o)
+	}
+	return o != nil
 }
 
 // keep makes m wait, whose record had a body of the given length.
@@ -73,8 +87,7 @@ func (x *matcher) hold(m *message, length int) {
 
 // arriveOrDrop takes a datagram.
 func (x *matcher) arriveOrDrop(a *arrival, body []byte) {
-	if o := x.take(a); o != nil {
-		a.conn.deliver(a, body, o)
+	if x.deliver(a, body) {
 		return
 	}
 	if x.held+len(body)+extended.Overhead > x.limit {
@@ -89,18 +102,16 @@ func (x *matcher) arriveOrDrop(a *arrival, body []byte) {
 
 // take returns the operation with which the oldest receive that suits a takes it, or nil.
 func (x *matcher) take(a *arrival) *operation {
-	for {
-		entry := x.posted.Oldest(&a.key)
-		if entry == nil {
-			return nil
+	for o := x.oldestReceive(&a.key); o != nil; o = x.oldestReceive(&a.key) {
+		if o.op != OpRecvMulti {
+			x.posted.Remove(&o.entry)
+			return o
 		}
-		if o := entry.Value; o.op != OpRecvMulti {
-			x.posted.Remove(entry)
-			return o
-		} else if o = x.carve(o, a); o != nil {
-			return o
+		if part := x.carve(o, a); part != nil {
+			return part
 		}
 	}
+	return nil
 }
 
 const multiAlignment = 8
@@ -248,6 +259,7 @@ func (x *matcher) overfull() bool { return (x.held-x.owed-extended.FirstRoom)/2 
 
 // eachPosted calls visit with each receive that waits, oldest first. It may withdraw that one.
 func (x *matcher) eachPosted(visit func(*operation)) {
+	x.promoteAll()
 	for entry := x.posted.Front(); entry != nil; {
 		o := entry.Value
 		entry = entry.Next()

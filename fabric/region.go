@@ -113,6 +113,9 @@ func (r *Region) shut() {
 	if d.regions[r.remote.Key] != r {
 		return
 	}
+	for d.withValues.Len() > 0 {
+		d.withValues.Front().Value.promoteAll()
+	}
 	delete(d.regions, r.remote.Key)
 	d.index.Remove(&r.entry)
 	var users []*operation

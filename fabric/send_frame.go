@@ -37,16 +37,25 @@ type body struct {
 
 var frames = sync.Pool{New: func() any { return &frame{buffer: make([]byte, 0, 128)} }}
 
-func newFrame() *frame {
-	f := frames.Get().(*frame)
+func (r *domainDevice) newFrame() (f *frame) {
+	if f, r.spare = r.spare, nil; f == nil {
+		f = frames.Get().(*frame)
+	}
 	f.buffer = f.buffer[:extended.HeaderSize]
 	return f
 }
 
-func (f *frame) free() {
-	clear(f.bodies)
-	*f = frame{buffer: f.buffer, bodies: f.bodies[:0]}
-	frames.Put(f)
+func (r *domainDevice) free(f *frame) {
+	if len(f.bodies) > 0 {
+		clear(f.bodies)
+		f.bodies = f.bodies[:0]
+	}
+	f.lent, f.cut, f.sends, f.awaited, f.replies, f.data = 0, 0, 0, false, false, false
+	if r.spare == nil && cap(f.buffer) <= MaxInject {
+		r.spare = f
+	} else {
+		frames.Put(f)
+	}
 }
 
 // A framedSend ends when its frame does. One that was copied as it was posted has no operation.
@@ -84,7 +93,7 @@ func (c *conn) reserve(length int) bool {
 	if !c.flow.CanSend() || !c.hasRoom(1) {
 		return false
 	}
-	c.frame = newFrame()
+	c.frame = c.device.newFrame()
 	return true
 }
 
@@ -105,20 +114,25 @@ func (c *conn) maxEager() int {
 	return extended.MaxEager
 }
 
-// copyMessage takes a short send as it is posted, if it can start now. Nothing of its buffers is kept, so it needs no operation.
-func (c *conn) copyMessage(op *Operation, length int) bool {
-	if !c.reserveMessage(length) {
+// postCopy takes a short send as it is posted, if it can start now on an extended
+// connection. Nothing of its buffers is kept, so it needs no operation.
+func (e *Endpoint) postCopy(op *Operation, length int) bool {
+	p := e.peerAt(op.Peer)
+	if p == nil || p.out == nil || p.waiting.Len() > 0 || e.config.Type == DGRAM {
 		return false
 	}
-	f := c.frame
-	c.appendMessage(&extended.Record{
-		Kind: extended.Eager, Length: length, Space: opTraits[op.Op].space, Tag: op.Tag, Data: op.Data, HasData: op.Flags&WithData != 0,
-	})
-	f.buffer = op.gather(f.buffer)
+	c := p.out
+	if c.protocol != Extended || !c.open || c.err != nil || !c.flow.HasRoom(length) || (c.frame == nil || c.space() < length) && !c.reserve(length) {
+		return false
+	}
+	f, r := c.frame, extended.Record{Kind: extended.Eager, Length: length}
+	r.Space, r.Tag, r.Data, r.HasData = opTraits[op.Op].space, op.Tag, op.Data, op.Flags&WithData != 0
+	f.buffer, f.data = op.gather(r.Append(f.buffer)), true
+	f.sends, f.awaited = f.sends+1, f.awaited || op.Flags&Silent == 0 || op.Counter != nil
+	c.flow.Spend(length)
 	s := c.sends.Next()
 	s.id, s.counter, s.length, s.kind, s.flags = op.ID, op.Counter, int32(length), op.Op, op.Flags
-	f.sends, f.awaited = f.sends+1, f.awaited || op.Flags&Silent == 0 || op.Counter != nil
-	c.endpoint.countIn(op.Flags)
+	e.countIn(op.Flags)
 	c.posted(length)
 	return true
 }
@@ -178,7 +192,7 @@ func (c *conn) sendFrame() {
 	for c.frame != nil && c.flow.CanSend() && c.hasRoom(1) {
 		f := c.frame
 		if rest := f.buffer[f.cut:]; len(rest) > extended.NarrowSlot && c.flow.IsNarrow() {
-			piece := newFrame()
+			piece := c.device.newFrame()
 			piece.buffer = append(piece.buffer, rest[extended.HeaderSize:extended.NarrowSlot]...)
 			f.cut += extended.NarrowSlot - extended.HeaderSize // a header takes the place of what has left
 			c.postFrame(piece)
@@ -256,6 +270,6 @@ func (c *conn) dropFrame() {
 		c.frame = nil
 		c.completeSends(posted, f.sends, c.err)
 		c.sends.Truncate(posted)
-		f.free()
+		c.device.free(f)
 	}
 }

@@ -108,7 +108,7 @@ func (c *conn) Sent(err error) {
 		e.delivered++
 	}
 	if r.frame != nil {
-		r.frame.free()
+		c.device.free(r.frame)
 	}
 	if c.isHeldUp() {
 		c.schedule()
@@ -161,7 +161,7 @@ func (c *conn) transmit() {
 		c.sayGoodbye()
 	}
 	if c.sendFrame(); c.protocol == Extended && c.flow.OwesReport() && c.flow.CanReport() && c.hasRoom(1) {
-		c.postFrame(newFrame())
+		c.postFrame(c.device.newFrame())
 	}
 }
 

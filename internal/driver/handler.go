@@ -45,7 +45,7 @@ type Origin struct {
 type HandledQueuePair interface {
 	// Post adds a valid request to the send queue. It leaves at the worker's next flush.
 	// Unsignaled says only that its end is not urgent. A send that reaches a slot may end
-	// once it is sure to arrive.
+	// once it is sure to arrive, even before Post returns.
 	Post(r *SendRequest) error
 	// Expect posts a receive.
 	Expect(r RecvRequest) error

@@ -44,18 +44,19 @@ func (w *Worker) Hold(t *Task) {
 	}
 }
 
-// Posted applies the rule for sending to a post of the program's. With more set, the rest
-// of its list follows. Goroutines that have just been woken post together, and so does
-// a program that has just been given many completions.
-func (w *Worker) Posted(bytes int, more bool) {
+// Posted applies the rule for sending to a post of the program's, and reports whether a flush is
+// due. With more set, the rest of its list follows. Goroutines that have just been woken post
+// together, and so does a program that has just been given many completions.
+func (w *Worker) Posted(bytes int, more bool) bool {
 	w.posts++
 	if w.bytes += bytes; more || w.waking > 0 {
-		return
+		return false
 	}
-	if w.posts >= Batch || w.bytes >= batchBytes || !w.bursting && (!w.streaming || clock.Now().Sub(w.now) > minSpin) {
-		w.due = true
+	due := w.posts >= Batch || w.bytes >= batchBytes || !w.bursting && (!w.streaming || clock.Now().Sub(w.now) > minSpin)
+	if w.bursting = true; due {
+		w.due, w.posts, w.bytes = true, 0, 0
 	}
-	w.bursting = true
+	return due
 }
 
 // Push sends all that is held back, before the lock is released.
@@ -74,6 +75,12 @@ func (w *Worker) settleSlowly() {
 }
 
 func (w *Worker) runDeferred() {
+	if len(w.deferred) > 0 {
+		w.runTasks()
+	}
+}
+
+func (w *Worker) runTasks() {
 	for i := 0; i < len(w.deferred); i++ {
 		t := w.deferred[i]
 		t.deferred, w.deferred[i] = false, nil
@@ -95,8 +102,6 @@ func (w *Worker) flush() (sent bool) {
 			sent = true
 		}
 	}
-	if len(w.deferred) > 0 { // some devices complete a send as it leaves
-		w.runDeferred()
-	}
+	w.runDeferred() // some devices complete a send as it leaves
 	return sent
 }

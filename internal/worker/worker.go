@@ -137,10 +137,11 @@ func (w *Worker) turn(now clock.Time, loops []*Loop) bool {
 	}
 	if w.Timers.Next() <= now {
 		w.Timers.Expire(now)
+		worked = true
 	}
 	w.runDeferred()
 	// The sender of a stream waits for its acknowledgement, and not for an answer.
-	if w.streaming = w.Completed-completed >= Batch/2; w.due || w.Completed == read || w.streaming && w.waking == 0 {
+	if w.streaming = w.Completed-completed >= Batch/2; w.due || worked && w.Completed == read || w.streaming && w.waking == 0 {
 		worked = w.flush() || worked
 	}
 	return worked

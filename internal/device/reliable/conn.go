@@ -100,7 +100,9 @@ func (q *QueuePair) join(terms Terms) error {
 		q.Stop(err)
 		return err
 	}
-	q.Channel = channel
+	if q.Channel = channel; q.Faults == nil {
+		q.Ring, _ = channel.(Ring)
+	}
 	q.Schedule()
 	c.Establish()
 	return nil

@@ -21,11 +21,18 @@ type Channel interface {
 	HangUp(cause error)
 }
 
+// A Ring is a Channel that takes sends with no system call, so that they gain nothing by waiting for others.
+type Ring interface {
+	// Put sends to a slot, with nothing before it in the send queue, if there is room for all of it now.
+	Put(request *driver.SendRequest) bool
+}
+
 // A QueuePair is a queue pair whose traffic goes through a Channel.
 type QueuePair struct {
 	soft.QueuePair
 	*Device
 	Channel Channel // nil unless it is ready
+	Ring    Ring    // Channel, if it is one
 	// Cursor counts the requests of Sends that the channel has taken in whole.
 	Cursor int
 	// Fetching counts the reads and atomics among those that await their answers.
@@ -92,6 +99,10 @@ func (q *QueuePair) PostSend(request driver.SendRequest, more bool) error {
 }
 
 func (q *QueuePair) Post(request *driver.SendRequest) error {
+	if q.Ring != nil && request.Op == driver.OpSend && q.Sends.Len() == 0 && q.HasSlots() && q.Ring.Put(request) {
+		q.SentAtOnce()
+		return nil
+	}
 	if q.Channel != nil && (request.Op > driver.OpRead || request.Flags&driver.WithImmediate != 0) {
 		if err := q.Channel.Admit(request.Op, request.Flags); err != nil {
 			return err
@@ -213,7 +224,7 @@ func (q *QueuePair) Stop(cause error) {
 // halt ends the channel, empties the queues by flush, and then tells the program why.
 func (q *QueuePair) halt(cause error, flush func()) {
 	channel, conn := q.Channel, q.conn
-	if q.Channel, q.conn = nil, nil; channel != nil {
+	if q.Channel, q.Ring, q.conn = nil, nil, nil; channel != nil {
 		channel.HangUp(cause)
 	}
 	flush()

@@ -43,8 +43,12 @@ type engine struct {
 	queuePairs map[uint32]*queuePair
 	recent     *queuePair // the latest that a packet was for
 
-	sending  ring.Queue[*queuePair] // those with requests or responses to send
-	replying ring.Queue[*queuePair] // those that owe an acknowledgement
+	sending ring.Queue[*queuePair] // those with requests or responses to send
+	// A short packet ends a run. So while several queue pairs send, the last of each
+	// waits in tails, and their full packets share runs.
+	tails        ring.Queue[*queuePair]
+	gathersTails bool
+	replying     ring.Queue[*queuePair] // those that owe an acknowledgement
 
 	icrc   ib.ICRC
 	jitter *rand.Rand // for timers
@@ -137,10 +141,14 @@ func (e *engine) transmit() bool {
 	if !e.hasOutput() {
 		return false
 	}
+	e.gathersTails = e.sending.Len() > 1
 	for range e.sending.Len() {
 		q := e.sending.Pop()
 		q.queued = false
 		q.takeTurn()
+	}
+	for e.gathersTails = false; e.tails.Len() > 0; {
+		e.tails.Pop().takeTurn()
 	}
 	for e.replying.Len() > 0 {
 		q := e.replying.Pop()

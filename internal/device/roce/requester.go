@@ -109,6 +109,10 @@ func (q *queuePair) sendNext(s *soft.Send, turnEnd int64) bool {
 	if room <= 0 && r.asked > r.unacked {
 		return false
 	}
+	if q.gathersTails && r.next+1 == r.posted && r.next > s.First && n < q.mtu {
+		q.tails.Push(q)
+		return false
+	}
 	if !q.out.continues(&q.flow, size) {
 		if r.next >= turnEnd {
 			q.schedule()

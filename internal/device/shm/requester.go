@@ -46,6 +46,26 @@ func (c *channel) Transmit() {
 	}
 }
 
+func (c *channel) Put(request *driver.SendRequest) bool {
+	p := &c.pipe
+	if request.Length > maxChunk/2 || p.remote.gone || p.peer.ending.Load() != 0 {
+		return false
+	}
+	payload, ok := p.put(requests, &record{kind: kindSend, size: uint32(request.Length), length: uint32(request.Length)})
+	if !ok {
+		return false
+	}
+	payload = payload[copy(payload, request.Buffer):]
+	for _, buffer := range request.More {
+		payload = payload[copy(payload, buffer):]
+	}
+	p.out[requests].publish()
+	if p.ring(); request.Flags&driver.Control == 0 {
+		c.owed = p.out[requests].position
+	}
+	return true
+}
+
 // advance does the next part of s, and returns how many bytes that was, or false if it must wait.
 func (c *channel) advance(s *soft.Send) (int, bool) {
 	if m := c.mappingFor(s); m != nil {

@@ -71,3 +71,6 @@ func (q *QueuePair) Aim(path driver.Path) (driver.AddressHandle, error) {
 	q.handles[path] = &AddressHandle{Path: routed}
 	return q.handles[path], nil
 }
+
+// SentAtOnce ends a request that never had to enter the send queue.
+func (q *QueuePair) SentAtOnce() { q.handler.Sent(nil) }

@@ -6,8 +6,7 @@ import (
 	"golang.org/x/sys/cpu"
 )
 
-// With AVX-512, package crc32 is so much faster that a separate copy wins.
-var canFold = canSumShort && !cpu.X86.HasAVX512VPCLMULQDQ
+var canFold = canSumShort
 
 // factorsFor returns what moves the two halves of a 16-byte lane n bits on. They are
 // shifted by one because a carry-less product of reflected operands is one bit short.

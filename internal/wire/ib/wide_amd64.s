@@ -57,6 +57,61 @@ done:
 	VZEROUPPER
 	RET
 
+// TAKE512 is TAKE for 256 bytes.
+#define TAKE512(a, b, c, d, taken) \
+	VMOVDQU64 (SI), a    \
+	VMOVDQU64 64(SI), b  \
+	VMOVDQU64 128(SI), c \
+	VMOVDQU64 192(SI), d \
+	ADDQ      $256, SI   \
+	TESTQ     DI, DI     \
+	JZ        taken      \
+	VMOVDQU64 a, (DI)    \
+	VMOVDQU64 b, 64(DI)  \
+	VMOVDQU64 c, 128(DI) \
+	VMOVDQU64 d, 192(DI) \
+	ADDQ      $256, DI   \
+taken:
+
+// FOLD512 moves four lanes on by the factors in Z0, and adds the 64 bytes that are there.
+#define FOLD512(lanes, low, next) \
+	VPCLMULQDQ $0x00, Z0, lanes, low   \
+	VPCLMULQDQ $0x11, Z0, lanes, lanes \
+	VPTERNLOGD $0x96, low, next, lanes
+
+// func foldWidest(dst, src []byte, register uint32, factors *[2][2]uint64, rest *[320]byte)
+TEXT ·foldWidest(SB), NOSPLIT, $0-72
+	MOVQ dst_base+0(FP), DI
+	MOVQ src_base+24(FP), SI
+	MOVQ src_len+32(FP), CX
+	MOVL register+48(FP), AX
+	MOVQ factors+56(FP), BX
+	MOVQ rest+64(FP), DX
+
+	TAKE512(Z1, Z2, Z3, Z4, first)
+	VMOVQ           AX, X0
+	VPXORQ          Z0, Z1, Z1
+	VBROADCASTI32X4 (BX), Z0
+
+block:
+	SUBQ $256, CX
+	JZ   done
+	TAKE512(Z9, Z10, Z11, Z12, next)
+	FOLD512(Z1, Z5, Z9)
+	FOLD512(Z2, Z6, Z10)
+	FOLD512(Z3, Z7, Z11)
+	FOLD512(Z4, Z8, Z12)
+	JMP  block
+
+done:
+	VBROADCASTI32X4 16(BX), Z0
+	FOLD512(Z1, Z5, Z2)
+	FOLD512(Z1, Z5, Z3)
+	FOLD512(Z1, Z5, Z4)
+	VMOVDQU64 Z1, (DX)
+	VZEROUPPER
+	RET
+
 // func hasWideMultiply() bool
 TEXT ·hasWideMultiply(SB), NOSPLIT, $0-1
 	MOVL  $7, AX
