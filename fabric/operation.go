@@ -40,15 +40,16 @@ type state struct {
 	op     Op
 	atomic atomicKind
 
-	blocking  bool // a call waits for it, and no completion is queued
-	revocable bool // that call's context can end
-	hidden    bool // the program does not know of it
-	started   bool // the device or the peer has its buffers, or a part of its work
-	isPosted  bool // the device has all of it
-	isPulled  bool // it is in its conn's queue of that name
-	isExposed bool // the peer reads it in place
-	hasTicket bool // a send awaits Done, or a receive owes one
-	done      bool // its end has been reported
+	blocking    bool // a call waits for it, and no completion is queued
+	revocable   bool // that call's context can end
+	hidden      bool // the program does not know of it
+	started     bool // the device or the peer has its buffers, or a part of its work
+	isPosted    bool // the device has all of it
+	isAnnounced bool // as a long message
+	isPulled    bool // it is in its conn's queue of that name
+	isExposed   bool // the peer reads it in place
+	hasTicket   bool // a send awaits Done, or a receive owes one
+	done        bool // its end has been reported
 }
 
 // Post starts operations, in order, without waiting. For each that it takes, exactly

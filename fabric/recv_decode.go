@@ -35,6 +35,8 @@ func (c *conn) Receive(piece []byte, last bool) {
 		c.flow.FreeSlot(d.taken)
 		if d.taken = 0; c.isHeldUp() || c.flow.IsSlotted() {
 			c.schedule()
+		} else if c.flow.OwesReport() {
+			c.worker.Hold(&c.task) // the program's answer may carry it
 		}
 	}
 	if err != nil {
@@ -186,18 +188,34 @@ func (c *conn) takeMessage(r *extended.Record, body []byte) error {
 	return nil
 }
 
-// beginPartial finds the place for a message that comes in several pieces: its receive if that takes all of it, or a buffer.
+// beginPartial finds the place for a message that comes in several pieces: its receive, or a buffer.
 func (c *conn) beginPartial(a *arrival) {
+	d := &c.decoder
+	if d.offset, d.left = 0, a.length; !c.findReceive(a) {
+		d.message = newBufferedMessage(a)
+	}
+}
+
+// findReceive makes the rest of that message go to its receive, if one is posted and takes all of it.
+func (c *conn) findReceive(a *arrival) bool {
 	d, e := &c.decoder, c.endpoint
-	d.offset, d.left = 0, a.length
 	o := e.matcher.oldestReceive(&a.key)
 	if o == nil || e.config.Type == DGRAM || o.op == OpRecvMulti || o.length < a.length {
-		d.message = newBufferedMessage(a)
-		return
+		return false
 	}
 	e.matcher.posted.Remove(&o.entry)
 	d.message = newMessage(a, 0)
 	d.message.op, o.message, o.conn = o, d.message, c
+	return true
+}
+
+// unbuffer spares the greater part of a message its second copy, if its receive has been posted meanwhile.
+func (c *conn) unbuffer() {
+	d := &c.decoder
+	if m := d.message; m != nil && m.isBuffered && m.kind == extended.Eager && d.left > d.offset && c.findReceive(&m.arrival) {
+		d.message.store(m.body[:d.offset], 0)
+		m.release()
+	}
 }
 
 func newBufferedMessage(a *arrival) *message {
@@ -236,6 +254,7 @@ func (c *conn) takeBytes(piece []byte) (err error) {
 	}
 	d.offset += len(piece)
 	if d.left -= len(piece); d.left > 0 || m == nil {
+		c.unbuffer()
 		return nil
 	}
 	d.message = nil

@@ -36,7 +36,7 @@ type message struct {
 // Messages are kept for their next use by the size of their bodies, which doubles from minBody to extended.MaxEager.
 const minBody = 128
 
-var messages [10]sync.Pool
+var messages [12]sync.Pool
 
 func bodyClass(size int) int { return bits.Len(uint(max(size-1, 0) / minBody)) }
 

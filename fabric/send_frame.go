@@ -106,12 +106,12 @@ func (c *conn) appendMessage(r *extended.Record) {
 	c.flow.Spend(r.Length)
 }
 
-// maxEager returns the length of the longest message that needs no rendezvous.
-func (c *conn) maxEager() int {
+// isEager reports whether a message is to be sent whole now, or when there is room.
+func (c *conn) isEager(length int) bool {
 	if c.flow.IsSlotted() {
-		return extended.MaxShort
+		return length <= extended.MaxShort
 	}
-	return extended.MaxEager
+	return length <= extended.AlwaysEager || length <= extended.MaxEager && c.flow.HasRoom(length)
 }
 
 // postCopy takes a short send as it is posted, if it can start now on an extended
@@ -139,7 +139,7 @@ func (e *Endpoint) postCopy(op *Operation, length int) bool {
 
 // startMessage sends a message, or announces one that is too long for that.
 func (c *conn) startMessage(o *operation) bool {
-	if o.length > c.maxEager() {
+	if !c.isEager(o.length) {
 		return c.announce(o)
 	}
 	r := o.record(extended.Eager, o.length)

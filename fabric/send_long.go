@@ -22,7 +22,7 @@ func (c *conn) announce(o *operation) bool {
 		o.copied = o.copied[:extended.AnnouncementSize]
 	}
 	r := o.record(extended.Rendezvous, len(o.copied))
-	r.HasTicket, r.Ticket = true, c.issueTicket(o)
+	r.HasTicket, r.Ticket, o.isAnnounced = true, c.issueTicket(o), true
 	c.appendMessage(&r)
 	c.frame.buffer = append(c.frame.buffer, o.copied...)
 	return true
@@ -56,7 +56,7 @@ func (c *conn) takePull(r *extended.Record) error {
 	switch {
 	case o == nil:
 		return err
-	case o.length <= c.maxEager() || int64(r.Data) > int64(o.length):
+	case !o.isAnnounced || int64(r.Data) > int64(o.length):
 		return fmt.Errorf("it asks for %d bytes of a message of %d that were not offered", r.Data, o.length)
 	case !o.isPulled:
 		c.answers.pulled.Push(o)

@@ -110,16 +110,22 @@ func (c *conn) Sent(err error) {
 	if r.frame != nil {
 		c.device.free(r.frame)
 	}
-	if c.isHeldUp() {
+	if c.isHeldUp() || c.requests.Len()+1 == c.qp.SendDepth { // a report may have found no place
 		c.schedule()
 	}
 	e.changed.raise()
 }
 
-// isHeldUp reports whether something may be waiting for room, here or at the peer.
+// isHeldUp reports whether something may be waiting for room, here or at the peer, and not just for the next flush.
 func (c *conn) isHeldUp() bool {
-	return c.peer != nil && c.peer.waiting.Len() > 0 || c.frame != nil && (c.frame.cut > 0 || !c.task.IsHeld()) ||
-		c.answers.arePending() || c.protocol == Extended && c.flow.OwesReport()
+	if c.peer != nil && c.peer.waiting.Len() > 0 {
+		return true
+	}
+	a := c.answers
+	if c.task.IsHeld() {
+		return c.frame != nil && c.frame.cut > 0 || a != nil && a.pulled.Len()+a.unread.Len() > 0
+	}
+	return c.frame != nil || a.arePending()
 }
 
 // forceCompletion makes the device report on unsignaled requests now, by an empty write behind them.

@@ -12,7 +12,7 @@ import (
 // The tests of this file are faults that the model has found, each at its smallest.
 
 // A long message that is Delivered stays with its sender until it has met its receive.
-const long = 100_000
+const long = 300_000
 
 func dialMSG(t *testing.T, c *lab.Cluster) (dialer, acceptor *fabric.Endpoint) {
 	listener := must(newDomain(t, c.Node(1)).Listen(c.Node(1).URL(0), fabric.Config{}))

@@ -15,6 +15,9 @@ import (
 // no window, so a long read goes as several requests, paced by ours.
 const maxFetchPackets = 128
 
+// maxSplitRead is the most packets of a read that is asked for one by one.
+const maxSplitRead = 16
+
 // A requester is the sending half of a queue pair.
 //
 // It numbers packets with 64 bits, of which a PSN is the low 24, because one
@@ -175,7 +178,7 @@ func (q *queuePair) describe(h *ib.Header, s *soft.Send, seq int64) (offset, n i
 // sendFetch asks for the part of a read that is next, or for an atomic.
 func (q *queuePair) sendFetch(s *soft.Send, room int) bool {
 	r := &q.requester
-	end, again := r.fetchEnd(s)
+	end, again := q.fetchEnd(s)
 	count := int(end - r.next)
 	if !again && r.fetches.Len() >= q.Attributes.MaxReads || count > room && r.asked > r.unacked {
 		return false
@@ -201,8 +204,14 @@ func (q *queuePair) sendFetch(s *soft.Send, room int) bool {
 
 // fetchEnd returns the end of the fetch that starts at next. One that is sent
 // again keeps its end, which the responder may remember.
-func (r *requester) fetchEnd(s *soft.Send) (end int64, again bool) {
+func (q *queuePair) fetchEnd(s *soft.Send) (end int64, again bool) {
+	r := &q.requester
 	if r.next == r.highest {
+		// The first and last packets of an answer are longer than the others, and so break
+		// the runs of a weft responder. Answers of one packet are all alike.
+		if q.flow.peer == weftPeer && s.End-s.First <= maxSplitRead && q.Attributes.MaxReads >= 4*maxSplitRead {
+			return r.next + 1, false
+		}
 		return min(s.End, r.next+int64(min(max(r.limit()/2, 1), maxFetchPackets))), false
 	}
 	i := 0

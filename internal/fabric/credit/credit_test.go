@@ -110,7 +110,7 @@ func TestTwoEndsNeverOverrunOrDeadlock(t *testing.T) {
 			var counts [2]int
 			for i, e := range ends {
 				e.T, e.random, e.peer = t, random, ends[1-i]
-				onAdapter, longest := seed>>i&1 != 0, extended.MaxEager
+				onAdapter, longest := seed>>i&1 != 0, extended.AlwaysEager
 				if e.Start(i == 0, slotted, onAdapter); slotted {
 					longest = extended.MaxShort
 				}

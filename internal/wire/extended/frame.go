@@ -5,7 +5,9 @@ import "errors"
 // Sizes. Each send is a Header and then bytes of one stream of records.
 const (
 	HeaderSize = 16
-	MaxEager   = 64 << 10 // a message in a record
+	MaxEager   = 256 << 10 // a message in a record
+	// AlwaysEager is the longest message that waits for room. A longer one that finds none is announced.
+	AlwaysEager = 64 << 10
 	// MaxShort is the longest message in a record where sends take credits, and the longest that is injected.
 	MaxShort = 4096
 	// MaxControl is the longest body of a record that is neither Eager nor a Chunk.
@@ -20,7 +22,7 @@ const (
 	FirstCredits = 8
 	// Overhead is the room that a message takes beyond its record's body.
 	Overhead  = 256
-	MaxCost   = MaxEager + Overhead
+	MaxCost   = AlwaysEager + Overhead // of a message that waits for room
 	FirstRoom = 272 << 10
 )
 

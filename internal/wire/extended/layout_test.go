@@ -113,7 +113,7 @@ var records = format[wholeRecord]{
 		"9c 000001 00000002 00000007 78": {extended.Record{Kind: extended.Chunk, Length: 1, HasData: true, Data: 2, HasTicket: true, Ticket: 7}, "x"},
 		"a8 000000 00000007":             {Record: extended.Record{Kind: extended.Cancel, HasTicket: true, Ticket: 7}},
 	},
-	bad: []string{"00 000000", "b0 000000", "10 010001" + strings.Repeat("00", 1<<16+1), "70 001015" + strings.Repeat("00", 0x1015)},
+	bad: []string{"00 000000", "b0 000000", "10 040001" + strings.Repeat("00", 1<<18+1), "70 001015" + strings.Repeat("00", 0x1015)},
 }
 
 var announcements = format[extended.Announcement]{

@@ -179,7 +179,7 @@ func brokenProtocolIsNamed(f *fixture) {
 		"shorter than its header": {{1, 0, 0}},
 		"start with a header":     {make([]byte, wire.HeaderSize)},
 		"unknown kind":            only(wire.Record{Kind: 15}, nil),
-		"the limit is 65536":      {begun},
+		"the limit is 262144":     {begun},
 		"offer of a message":      only(offer, short),
 		"took credits back":       {frame(wire.Header{Credits: 1}), frame(wire.Header{})},
 		"was not offered":         only(wire.Record{Kind: wire.Done, HasTicket: true, Ticket: 7}, nil),

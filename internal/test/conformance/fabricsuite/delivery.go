@@ -96,7 +96,7 @@ func peerLeavesItsRing(f *fixture) {
 func endOfAWriteVouches(f *fixture) {
 	a, b := f.pair(fabric.Config{})
 	f.pass(a, b, nil)
-	const flagAt = 128 << 10
+	const flagAt = 512 << 10
 	target, round := f.alloc(f.far, flagAt+8), byte(0)
 	memory := target.Bytes()
 	write := func(at, size int) {

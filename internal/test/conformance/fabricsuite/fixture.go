@@ -19,7 +19,7 @@ import (
 const (
 	// eager is the longest message that every extended connection sends unasked. None does so with a long one.
 	eager = 4096
-	long  = 100_000
+	long  = 300_000
 
 	allRights = fabric.RemoteRead | fabric.RemoteWrite | fabric.RemoteAtomic
 )

@@ -60,7 +60,7 @@ func bothSendFirst(f *fixture) {
 	const limit = 1 << 20
 	a, b := f.pair(fabric.Config{MaxUnexpected: limit})
 	data := pattern(1, 2*limit)
-	for _, size := range []int{eager + 1, 16 << 10, wire.MaxEager, wire.MaxEager + 1, 240<<10 + 1, limit - wire.Overhead} {
+	for _, size := range []int{eager + 1, 16 << 10, wire.AlwaysEager + 1, wire.MaxEager, wire.MaxEager + 1, 240<<10 + 1, limit - wire.Overhead} {
 		count := limit / (size + wire.Overhead)
 		send := func(e *fabric.Endpoint) func() error {
 			return func() (err error) {
