@@ -19,6 +19,7 @@ const (
 	// round trip shows no queue.
 	ampleBytes   = 512 << 10
 	amplePackets = 512
+	longPath     = time.Millisecond / 4
 	// On such a path it gains a packet for each longPathStep that arrive. One in a round trip would take minutes.
 	longPathStep = 32
 
@@ -77,7 +78,7 @@ func (w *window) sample(roundTrip time.Duration) {
 // grow notes that acked of the inFlight packets have arrived.
 func (w *window) grow(acked, inFlight int) {
 	ceiling, step := w.ample, w.size
-	if w.smoothed < w.least+w.least/4 && w.least > time.Millisecond/4 {
+	if w.smoothed < w.least+w.least/4 && w.least > longPath {
 		ceiling, step = maxWindow, min(step, longPathStep)
 	}
 	switch {

@@ -208,8 +208,8 @@ func (q *queuePair) fetchEnd(s *soft.Send) (end int64, again bool) {
 	r := &q.requester
 	if r.next == r.highest {
 		// The first and last packets of an answer are longer than the others, and so break
-		// the runs of a weft responder. Answers of one packet are all alike.
-		if q.flow.peer == weftPeer && s.End-s.First <= maxSplitRead && q.Attributes.MaxReads >= 4*maxSplitRead {
+		// the runs of a weft responder. Answers of one packet are all alike, but on a long path too few fit MaxReads.
+		if q.flow.peer == weftPeer && s.End-s.First <= maxSplitRead && q.Attributes.MaxReads >= 4*maxSplitRead && r.least != 0 && r.least < longPath {
 			return r.next + 1, false
 		}
 		return min(s.End, r.next+int64(min(max(r.limit()/2, 1), maxFetchPackets))), false
