@@ -93,7 +93,7 @@ func (q *QueuePair) Modify(to driver.State, attributes driver.QueuePairAttribute
 func (q *QueuePair) PostSend(request driver.SendRequest, more bool) error {
 	q.Lock()
 	defer q.Unlock()
-	err := q.Post(&request)
+	err := q.post(&request)
 	q.Posted(request.Length, more && err == nil)
 	return err
 }
@@ -103,6 +103,10 @@ func (q *QueuePair) Post(request *driver.SendRequest) error {
 		q.SentAtOnce()
 		return nil
 	}
+	return q.post(request)
+}
+
+func (q *QueuePair) post(request *driver.SendRequest) error {
 	if q.Channel != nil && (request.Op > driver.OpRead || request.Flags&driver.WithImmediate != 0) {
 		if err := q.Channel.Admit(request.Op, request.Flags); err != nil {
 			return err
