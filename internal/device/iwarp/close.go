@@ -2,6 +2,7 @@ package iwarp
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -11,6 +12,7 @@ import (
 	"github.com/weft-rdma/weft/internal/driver"
 	"github.com/weft-rdma/weft/internal/link/stream"
 	"github.com/weft-rdma/weft/internal/wire/ddp"
+	"github.com/weft-rdma/weft/internal/wire/mpa"
 )
 
 const (
@@ -19,6 +21,9 @@ const (
 	stallTime, maxSilence = 2 * time.Second, 30 * time.Second
 	// No system signals an acknowledgement, so a channel asks, after pauses that double.
 	firstLook, slowestLook = 250 * time.Microsecond, 32 * time.Millisecond
+	// verdictTime is how long a weft peer whose system has everything gets to close, or to refuse
+	// something. That takes a round trip, or graceTime more, unless its process is stopped.
+	verdictTime = 250 * time.Millisecond
 	// partingTime is how long a channel that makes no progress waits for the peer to close.
 	partingTime = 5 * time.Second
 	// lingerTime is how long a closing device waits for farewells and Terminates to arrive.
@@ -27,8 +32,10 @@ const (
 
 // parting is the state of a channel whose queue pair has left.
 type parting struct {
-	delivering bool // the peer's system lacks requests that have completed
-	flushed    bool // it has every byte
+	delivering bool // the peer may lack requests that have completed
+	heeding    bool // so what it sends is searched for a Terminate
+	refused    bool // its Terminate says that it has dropped some
+	flushed    bool // its system has every byte
 	patience   time.Duration
 	pause      time.Duration
 	movedAt    clock.Time
@@ -45,9 +52,11 @@ func (c *channel) HangUp(cause error) {
 	c.Timers.Cancel(&c.in.graceTimer)
 	orderly := errors.Is(cause, driver.ErrClosed)
 	// A failure that a send's completion reports needs no second report.
-	if c.parting.delivering = c.out.owed > 0 && (orderly || c.Sends.Len() == 0); c.parting.delivering {
+	if c.parting.delivering = c.out.owed > 0 && (orderly || !c.hasRequests()); c.parting.delivering {
 		c.BeginDelivery()
 	}
+	c.parting.heeding, c.in.skip = orderly, c.in.skip+c.in.left
+	c.skim(c.in.held)
 	switch {
 	case c.gone:
 		if !errors.Is(cause, driver.ErrUnreachable) {
@@ -55,7 +64,7 @@ func (c *channel) HangUp(cause error) {
 		}
 		c.close(cause)
 	case c.out.broken != nil:
-		c.closeAfter(c.out.broken)
+		c.closeBroken()
 	case c.quiet && !orderly: // no Terminate can be sent, so reset
 		c.close(cause)
 	default:
@@ -65,7 +74,7 @@ func (c *channel) HangUp(cause error) {
 			c.stageControl(ddp.Header{Opcode: ddp.Write, Key: ddp.FarewellKey}, nil)
 		}
 		c.out.detach(c.device)
-		c.in, c.device.closing[c] = receiver{}, struct{}{}
+		c.in, c.device.closing[c] = receiver{held: c.in.held, skip: c.in.skip}, struct{}{}
 		p := &c.parting
 		p.patience, p.pause, p.movedAt = min(max(c.Patience(), stallTime), maxSilence), firstLook, clock.Now()
 		c.overTimer.Fire = c.look
@@ -75,11 +84,21 @@ func (c *channel) HangUp(cause error) {
 	}
 }
 
+// hasRequests reports whether the program awaits the completion of a request.
+func (c *channel) hasRequests() bool {
+	for i := range c.Sends.Len() {
+		if c.Sends.At(i).Flags&driver.Control == 0 {
+			return true
+		}
+	}
+	return false
+}
+
 // part sends what is left, and then reads until the peer closes. To close with
 // bytes unread would reset the connection, and could cost the peer our last ones.
 func (c *channel) part() {
 	if c.write(); c.out.broken != nil {
-		c.closeAfter(c.out.broken)
+		c.closeBroken()
 		return
 	}
 	if !c.out.blocked && !c.out.finished {
@@ -87,8 +106,45 @@ func (c *channel) part() {
 		c.socket.Finish()
 	}
 	c.watch()
-	if _, err := c.read(nil, c.device.input()); err != nil {
+	if _, err := c.discard(); err != nil {
 		c.closeAfter(err)
+	}
+}
+
+// discard reads once, and heeds nothing but a Terminate.
+func (c *channel) discard() (int, error) {
+	buffer := c.device.input()
+	held := copy(buffer, c.in.held)
+	n, err := c.read(nil, buffer[held:])
+	c.skim(buffer[:held+n])
+	return n, err
+}
+
+// skim passes over the FPDUs in b up to a Terminate, and holds a start that is too short to judge.
+func (c *channel) skim(b []byte) {
+	r, p := &c.in, &c.parting
+	for r.held = r.held[:0]; p.heeding && p.delivering; {
+		n := min(r.skip, len(b))
+		if b, r.skip = b[n:], r.skip-n; len(b) <= mpa.LengthSize {
+			r.held = append(r.held, b...)
+			return
+		}
+		size := int(binary.BigEndian.Uint16(b))
+		header, end := mpa.LengthSize+ddp.HeaderSize(b[mpa.LengthSize]), mpa.LengthSize+size
+		switch {
+		case len(b) >= header && (end < header || r.header.Parse(b[mpa.LengthSize:header]) != ddp.None):
+			p.heeding = false
+		case len(b) >= header && r.header.Opcode != ddp.Terminate:
+			r.skip = end + mpa.TrailerSize(size)
+		case len(b) < max(header, end):
+			r.held = append(r.held, b...)
+			return
+		default:
+			p.heeding = false
+			if err := lateRefusal(b[header:end]); err != nil {
+				c.endDelivery(err)
+			}
+		}
 	}
 }
 
@@ -103,7 +159,9 @@ func (c *channel) look() {
 	switch {
 	case !p.delivering:
 	case c.delivered(backlog):
-		c.endDelivery(nil)
+		if !c.weft || !p.heeding || idle >= verdictTime {
+			c.endDelivery(nil)
+		}
 	case backlog.Stalled && idle >= stallTime:
 		c.endDelivery(fmt.Errorf("%w: it has read nothing for %v: its process may be stopped", driver.ErrUnreachable, stallTime))
 	case idle >= p.patience:
@@ -115,6 +173,8 @@ func (c *channel) look() {
 	switch {
 	case !p.delivering && idle >= partingTime:
 		c.giveUp()
+	case p.flushed && p.delivering:
+		c.Timers.Set(&c.overTimer, p.movedAt.Add(verdictTime))
 	case p.flushed:
 		c.Timers.Set(&c.overTimer, p.movedAt.Add(partingTime))
 	default:
@@ -154,6 +214,16 @@ func (c *channel) giveUp() {
 	c.close(nil)
 }
 
+// closeBroken is close for a socket that cannot be written to. The peer may have said why.
+func (c *channel) closeBroken() {
+	for c.parting.heeding && c.parting.delivering {
+		if n, _ := c.discard(); n == 0 { // the error of the write says more
+			break
+		}
+	}
+	c.closeAfter(c.out.broken)
+}
+
 // closeAfter is close for an error of the socket.
 func (c *channel) closeAfter(err error) {
 	if errors.Is(err, io.EOF) {
@@ -167,7 +237,8 @@ func (c *channel) closeAfter(err error) {
 func (c *channel) close(cause error) {
 	if c.parting.delivering {
 		// Where the system does not tell, a peer that ended the connection itself counts as served.
-		if b := c.socket.Backlog(); c.delivered(b) || b.Bytes == stream.Unknown && !errors.Is(cause, driver.ErrUnreachable) {
+		b := c.socket.Backlog()
+		if !c.parting.refused && (c.delivered(b) || b.Bytes == stream.Unknown && !errors.Is(cause, driver.ErrUnreachable)) {
 			cause = nil
 		}
 		c.endDelivery(cause)

@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/weft-rdma/weft/verbs"
 )
@@ -64,5 +65,71 @@ func TestCloseSaysWhatADeadPeerLacks(t *testing.T) {
 	e.expectEnd(verbs.ErrUnreachable)
 	if err := e.Close(); !errors.Is(err, verbs.ErrUndelivered) || !errors.Is(err, verbs.ErrUnreachable) {
 		t.Errorf("Close returned %v", err)
+	}
+}
+
+// twins returns the two ends of a connection between weft devices.
+func twins(t *testing.T) (near, far *end) {
+	h := newHost(t, verbs.Config{})
+	near = newHost(t, verbs.Config{}).connect(h.addr())
+	far = h.accept()
+	near.made()
+	far.made()
+	return near, far
+}
+
+func TestCloseSaysWhatThePeerRefused(t *testing.T) {
+	for op, want := range map[verbs.Op]error{verbs.OpWrite: verbs.StatusRemoteAccess, verbs.OpSend: verbs.StatusRNRRetryExceeded} {
+		for _, toldFirst := range []bool{false, true} {
+			near, _ := twins(t)
+			near.post(verbs.SendRequest{Op: op, Buffer: near.alloc(100, 0).Bytes()})
+			if must(t, near.wait().Err); toldFirst {
+				near.expectEnd(want)
+			}
+			start := time.Now()
+			err := near.conn.Close()
+			if err == nil && !toldFirst && time.Since(start) >= 250*time.Millisecond {
+				continue // the machine is so busy that the peer passed for stopped
+			}
+			if !errors.Is(err, verbs.ErrUndelivered) || !errors.Is(err, want) {
+				t.Errorf("after a %v, with the Terminate first: %v, Close returned %v", op, toldFirst, err)
+			}
+		}
+	}
+}
+
+func TestCloseFindsATerminateBehindOtherSegments(t *testing.T) {
+	const invalidKey = 0x1100
+	for name, c := range map[string]struct {
+		culprit []byte
+		want    error
+	}{
+		"write": {tagged(opWrite, 5, 0, nil), verbs.ErrUndelivered},
+		"read":  {readRequest(1, 5, 0, 1), nil}, // which came after all that completed
+	} {
+		t.Run(name, func(t *testing.T) {
+			e, p := deaf(t)
+			e.overfill() // so that Close waits
+			terminate := untagged(opTerminate, 2, 1, 0, append([]byte{invalidKey >> 8, 0, 0xC0, 0, 0, byte(len(c.culprit))}, c.culprit...))
+			stream := p.fpdus(send(1, strings.Repeat("x", 999)), send(2, "y"), terminate)
+			e.postRecv(999)
+			read := int(e.Counters().BytesReceived)
+			closed := make(chan error)
+			for i, piece := range [][]byte{stream[:500], stream[500:1025], stream[1025:1060], stream[1060 : len(stream)-9]} {
+				p.write(piece)
+				read += len(piece)
+				if e.awaitBytes(read); i == 0 {
+					go func() { closed <- e.conn.Close() }()
+					e.expectEnd(verbs.ErrClosed)
+				}
+			}
+			p.write(stream[len(stream)-9:])
+			e.awaitBytes(read + 9)
+			_, err := io.Copy(io.Discard, p)
+			must(t, err)
+			if err := <-closed; !errors.Is(err, c.want) {
+				t.Errorf("Close returned %v, want %v", err, c.want)
+			}
+		})
 	}
 }

@@ -88,12 +88,10 @@ func (c *channel) terminated(body []byte) {
 		return
 	}
 	fault, culprit, named := ddp.ParseTerminate(body)
-	status, cause := interpret(fault)
-	if fault == ddp.LocalFailure && named { // it failed in carrying out that request
-		status = driver.StatusRemoteOperation
-	}
+	c.parting.refused = dropsCompleted(fault, &culprit, named)
+	status, cause := interpret(fault, named)
 	if status == driver.StatusSuccess {
-		c.Stop(fmt.Errorf("%w: its Terminate says: %v", driver.ErrAborted, fault))
+		c.Stop(refusal(fault, &culprit, named))
 		return
 	}
 	for i := 0; named && i < c.Sends.Len(); i++ {
@@ -102,11 +100,40 @@ func (c *channel) terminated(body []byte) {
 			return
 		}
 	}
+	c.FailAside(refusal(fault, &culprit, named))
+}
+
+// lateRefusal returns the error of a Terminate that comes after the queue pair has left, or nil if it costs nothing.
+func lateRefusal(body []byte) error {
+	if len(body) < ddp.Terminate.BodySize() {
+		return nil
+	}
+	if fault, culprit, named := ddp.ParseTerminate(body); dropsCompleted(fault, &culprit, named) {
+		return refusal(fault, &culprit, named)
+	}
+	return nil
+}
+
+// dropsCompleted reports whether a Terminate may cost requests that have completed. The peer takes
+// nothing from the segment at fault on, but no request completes before an earlier read or atomic.
+func dropsCompleted(fault ddp.Fault, culprit *ddp.Header, named bool) bool {
+	if named {
+		return culprit.Opcode.Tagged() || culprit.Opcode.Queue() != ddp.RequestQueue
+	}
+	return fault != ddp.LocalFailure
+}
+
+// refusal is the error of a Terminate that no request fails with.
+func refusal(fault ddp.Fault, culprit *ddp.Header, named bool) error {
+	status, _ := interpret(fault, named)
+	if status == driver.StatusSuccess {
+		return fmt.Errorf("%w: its Terminate says: %v", driver.ErrAborted, fault)
+	}
 	request := "an earlier request"
 	if named && culprit.Opcode == ddp.Write {
 		request = fmt.Sprintf("an earlier write at %#x with key %#x", culprit.Offset, culprit.Key)
 	}
-	c.FailAside(driver.Errorf(driver.ErrAborted, "%w: the peer refused %s and ended the connection: %v", status, request, fault))
+	return driver.Errorf(driver.ErrAborted, "%w: the peer refused %s and ended the connection: %v", status, request, fault)
 }
 
 func names(culprit *ddp.Header, s *soft.Send) bool {
@@ -117,13 +144,15 @@ func names(culprit *ddp.Header, s *soft.Send) bool {
 }
 
 // interpret returns the status that a fault stands for, which is success for one that blames no request.
-func interpret(fault ddp.Fault) (driver.Status, soft.Cause) {
+func interpret(fault ddp.Fault, named bool) (driver.Status, soft.Cause) {
 	for cause := soft.BadKey; cause < soft.Denied; cause++ {
 		if faults := accessFaults[cause]; fault == faults[0] || fault == faults[1] {
 			return driver.StatusRemoteAccess, cause
 		}
 	}
 	switch {
+	case fault == ddp.LocalFailure && named: // the peer failed in carrying out that request
+		return driver.StatusRemoteOperation, soft.Unknown
 	case fault == ddp.NoBuffer:
 		return driver.StatusRNRRetryExceeded, soft.Unknown
 	case fault == ddp.InvalidateRefused, fault>>8 == ddp.InvalidKey>>8, fault == ddp.TaggedOffsetWraps:

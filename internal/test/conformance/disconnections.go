@@ -83,7 +83,7 @@ func closeInsideAnEventHandler(r *rig) {
 	a, b := r.pair(0)
 	handled := make(chan error, 1)
 	context.AfterFunc(a.conn.Context(), func() {
-		handled <- errors.Join(a.conn.Close(), a.qp.Close(), a.cq.Close(), a.device.Close())
+		handled <- errors.Join(a.amidTraffic(a.conn.Close()), a.qp.Close(), a.cq.Close(), a.device.Close())
 	})
 	join := r.spawn(func() {
 		if b.isAdapter() { // which may leave it to the peer to tell
