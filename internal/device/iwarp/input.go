@@ -47,6 +47,11 @@ type receiver struct {
 	awaited          mpa.Ready          // the ready-to-receive message that is to come, if any
 	ownRead          bool               // our ready-to-receive read awaits its answer
 
+	// Where the write under way has got to, and how many bytes before that may be held back.
+	writeKey    uint32
+	writeOffset uint64
+	behind      int
+
 	farewell bool // the peer has said that it closes in good order
 
 	stalledAt  clock.Time // when a message found no receive, or 0

@@ -38,6 +38,9 @@ func (c *channel) openPayload(raw []byte, n int) bool {
 		if r.farewell = n == 0 && h.Key == ddp.FarewellKey; n > 0 { // an empty one needs no key, and may be the ready-to-receive
 			if _, err := c.Reach(h.Key, h.Offset, n, driver.RemoteWrite); err != nil {
 				c.refuseAccess(err)
+			} else if h.Key != r.writeKey || h.Offset != r.writeOffset {
+				c.placeHeld() // RFC 5041 lets a message's segments come in any order
+				r.writeKey, r.writeOffset = h.Key, h.Offset
 			}
 		}
 	case h.Opcode == ddp.ReadResponse:
@@ -101,8 +104,10 @@ func (c *channel) admitSend(n int) bool {
 	return admitted
 }
 
-func (c *channel) writeTarget() []byte {
-	memory, err := c.Reach(c.in.header.Key, c.in.header.Offset, c.in.left, driver.RemoteWrite)
+// writeTarget returns the memory of the bytes behind, and of the next n.
+func (c *channel) writeTarget(n int) []byte {
+	r := &c.in
+	memory, err := c.Reach(r.writeKey, r.writeOffset-uint64(r.behind), r.behind+n, driver.RemoteWrite)
 	if err != nil {
 		c.refuseAccess(err)
 	}
@@ -122,8 +127,9 @@ func (c *channel) usableFetch() *soft.Send {
 func (c *channel) destination() (memory []byte) {
 	switch r := &c.in; r.header.Opcode {
 	case ddp.Write:
-		if memory = c.writeTarget(); r.header.Last { // the system stores in no order
-			memory = memory[:max(0, len(memory)-soft.FlagSize)]
+		// The system stores in no order, and the next segment may be a short last one.
+		if target := c.writeTarget(r.left); target != nil {
+			memory = target[r.behind:][:max(0, r.left-soft.FlagSize)]
 		}
 	case ddp.ReadResponse:
 		if s := c.usableFetch(); s != nil {
@@ -159,11 +165,27 @@ func (c *channel) takeWrite(piece []byte, ends bool) {
 		r.written, r.writing, end = r.writing, 0, &driver.Completion{}
 	}
 	if len(piece) == 0 {
+		if ends {
+			c.placeHeld()
+		}
 		return
 	}
-	if memory := c.writeTarget(); memory != nil {
-		c.TakeWrite(memory, piece, end)
+	if memory := c.writeTarget(r.left); memory != nil {
+		c.TakeWrite(memory, r.behind, piece, end)
 		r.header.Offset += uint64(len(piece))
+		if r.writeOffset, r.behind = r.header.Offset, min(r.behind+len(piece), soft.FlagSize); ends {
+			r.behind = 0
+		}
+	}
+}
+
+// placeHeld places the bytes held back, when no more follow them.
+func (c *channel) placeHeld() {
+	if r := &c.in; r.behind > 0 {
+		if memory := c.writeTarget(0); memory != nil {
+			c.TakeWrite(memory, r.behind, nil, &driver.Completion{})
+		}
+		r.behind = 0
 	}
 }
 
@@ -292,8 +314,8 @@ func (c *channel) takeOriginal(raw, body []byte) {
 func (c *channel) takeImmediate(raw, body []byte) bool {
 	value, length := ddp.ParseImmediate(body)
 	done := driver.Completion{Flags: driver.WithImmediate, Immediate: value}
-	if c.ReceivedSoFar() > 0 || c.weft && length != ddp.OfNextSend && int64(length) != int64(c.in.written) {
-		c.reject(raw, ddp.StreamFailure, "immediate data came inside a send, or not after the write that it tells of")
+	if c.ReceivedSoFar() > 0 || c.in.behind > 0 || c.weft && length != ddp.OfNextSend && int64(length) != int64(c.in.written) {
+		c.reject(raw, ddp.StreamFailure, "immediate data came inside a message, or not after the write that it tells of")
 		return false
 	}
 	if c.weft && length == ddp.OfNextSend {
@@ -306,5 +328,5 @@ func (c *channel) takeImmediate(raw, body []byte) bool {
 	if c.in.header.Opcode == ddp.ImmediateSolicited {
 		done.Flags |= driver.Solicited
 	}
-	return c.TakeWrite(nil, nil, &done)
+	return c.TakeWrite(nil, 0, nil, &done)
 }

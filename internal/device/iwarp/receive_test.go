@@ -38,6 +38,57 @@ func TestFPDUsMayBeSplitAtEveryByte(t *testing.T) {
 	}
 }
 
+func TestTheLastWordOfAWriteIsPlacedWholeHoweverItIsSplit(t *testing.T) {
+	const size = 24
+	e, p, _ := newHost(t, verbs.Config{}).called(plain)
+	data, total := pattern(size), 0
+	for cut := range size {
+		region := e.alloc(size, allRights)
+		at, memory := region.Remote(), region.Bytes()
+		stream := p.fpdus(notLast(tagged(opWrite, at.Key, at.Addr, data[:cut])), tagged(opWrite, at.Key, at.Addr+uint64(cut), data[cut:]))
+		for piece := range slices.Chunk(stream, 1+cut%3) {
+			p.write(piece)
+			total += len(piece)
+			if e.awaitBytes(total); !isZero(memory[size-8:]) && !bytes.Equal(memory, data) {
+				t.Fatalf("with a second segment at %d, the memory had %x", cut, memory)
+			}
+			e.Counters() // takes the device's lock, which shows the race detector the order
+		}
+		if !bytes.Equal(memory, data) {
+			t.Fatalf("with a second segment at %d, the memory has %x", cut, memory)
+		}
+	}
+}
+
+func TestTheSegmentsOfAWriteMayComeInAnyOrderAndEndEmpty(t *testing.T) {
+	e, p, _ := newHost(t, verbs.Config{}).called(plain)
+	region, data := e.alloc(40, allRights), pattern(40)
+	at := region.Remote()
+	part := func(from, to int) []byte {
+		return notLast(tagged(opWrite, at.Key, at.Addr+uint64(from), data[from:to]))
+	}
+	p.say(part(20, 37), part(0, 3), part(3, 20), part(37, 40), tagged(opWrite, 0, 0, nil))
+	if converse(e, p, 1, 1); !bytes.Equal(region.Bytes(), data) {
+		t.Errorf("the memory has %x", region.Bytes())
+	}
+}
+
+func TestBytesHeldBackDoNotLandInAClosedRegion(t *testing.T) {
+	e, p, _ := newHost(t, verbs.Config{}).called(plain)
+	memory := make([]byte, 8)
+	region, err := e.domain.Register(memory, allRights|verbs.LocalWrite)
+	must(t, err)
+	at := region.Remote()
+	first := p.fpdus(notLast(tagged(opWrite, at.Key, at.Addr, pattern(8))))
+	p.write(first)
+	e.awaitBytes(len(first))
+	must(t, region.Close())
+	p.say(tagged(opWrite, at.Key, at.Addr+8, nil))
+	if p.expectTerminate(0x1100); !isZero(memory) {
+		t.Errorf("the memory has %x", memory)
+	}
+}
+
 func TestAViolationEndsOnlyItsConnectionWithTheRightTerminate(t *testing.T) {
 	h := newHost(t, verbs.Config{})
 	bystander, witness, _ := h.called(plain)

@@ -192,7 +192,7 @@ func (q *queuePair) executeWrite(p *packet) refusal {
 	if refused.err != nil {
 		return refused
 	}
-	if !q.TakeWrite(memory[s.offset:], p.payload, p.ending(&driver.Completion{Len: s.target.length})) {
+	if !q.TakeWrite(memory, s.offset, p.payload, p.ending(&driver.Completion{Len: s.target.length})) {
 		return notReady
 	}
 	return refusal{}

@@ -103,7 +103,7 @@ func (c *channel) executeWrite(r *record, payload []byte) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	if end := r.completion(); !c.TakeWrite(memory[r.start:], payload, r.ending(&end)) {
+	if end := r.completion(); !c.TakeWrite(memory, int(r.start), payload, r.ending(&end)) {
 		c.starve()
 		return false, nil
 	}

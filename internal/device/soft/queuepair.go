@@ -37,6 +37,7 @@ type QueuePair struct {
 	receiving      bool  // current holds a receive
 	keeping        bool  // see KeepReceives
 	draining       bool  // EventDrained is due
+	flag           flag  // of the write under way
 	flushed        error // what sends complete with, in the two states of error
 }
 
@@ -166,6 +167,7 @@ func (q *QueuePair) Reset() {
 	q.State, q.Attributes, q.flushed = driver.StateReset, driver.QueuePairAttributes{}, nil
 	q.Sends, q.recvs.posted = ring.Queue[Send]{}, ring.Queue[Recv]{}
 	q.current, q.received, q.receiving, q.draining, q.keeping = Recv{}, 0, false, false, false
+	q.flag.held = 0
 }
 
 // FailSends moves q to StateSendError and flushes its sends.

@@ -60,22 +60,21 @@ func (q *QueuePair) TakeSend(piece []byte, end *driver.Completion) error {
 	return nil
 }
 
-// TakeWrite stores a piece at the start of memory, which Reach has given. It
-// returns false, and stores nothing, if the write needs a receive and finds none.
-func (q *QueuePair) TakeWrite(memory, piece []byte, end *driver.Completion) bool {
-	switch {
-	case end == nil:
-		copy(memory, piece)
-	case end.Flags&driver.WithImmediate == 0:
-		Place(memory, piece)
-	case !q.CanReceive():
+// TakeWrite stores a piece at memory[at:]. Memory, which Reach has given, ends
+// where the write is so far known to end, and starts with the write or at least
+// FlagSize bytes before the piece. TakeWrite returns false, and stores nothing, if
+// the write needs a receive and finds none.
+func (q *QueuePair) TakeWrite(memory []byte, at int, piece []byte, end *driver.Completion) bool {
+	notifies := end != nil && end.Flags&driver.WithImmediate != 0
+	if notifies && !q.CanReceive() {
 		q.core.Count.DropNoReceive++
 		return false
+	}
+	switch q.flag.store(memory, at, piece, end != nil); {
+	case !notifies:
 	case q.slotted:
-		Place(memory, piece)
 		q.handler.Receive(nil, true)
 	default:
-		Place(memory, piece)
 		end.Op = driver.OpRecvWrite
 		q.CompleteRecv(end)
 	}

@@ -2,6 +2,7 @@ package fabricsuite
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"io"
 	"runtime"
@@ -103,22 +104,28 @@ func endOfAWriteVouches(f *fixture) {
 		data := bytes.Repeat([]byte{round}, size)
 		f.start(a, fabric.Operation{Op: fabric.OpWrite, Buffer: data, Remote: target.Remote().Slice(uint64(at), uint64(at+size))})
 	}
-	for _, size := range []int{16, 61, 4096, 4099, 4104, long, long + 1} {
-		if testnet.RaceDetector && size%8 != 0 { // which knows of no order but that of atomics
+	// The last three end in an aligned word, half of which is in a packet, record or segment of its own.
+	for _, c := range []struct{ at, size int }{
+		{0, 16}, {0, 61}, {0, 4096}, {0, 4099}, {0, 4104}, {0, long}, {0, long + 1}, {4, 4100}, {4, 32772}, {0, 65520},
+	} {
+		size, end := c.size, c.at+c.size
+		if testnet.RaceDetector && end%8 != 0 { // which knows of no order but that of atomics
 			continue
 		}
 		for i := range f.rounds(8, 30) {
 			round++
-			polled, writes := size-1, 1+i%2
+			polled, writes := end-1, 1+i%2
 			if writes == 2 {
 				polled = flagAt + 7
 			}
 			seen := make(chan int)
 			go func() {
-				f.pollByte(memory, polled, round)
-				seen <- bytes.Count(memory[:size], []byte{round})
+				if word := f.pollByte(memory, polled, round); polled%8 == 7 && bytes.Count(word[:], []byte{round}) != 8 {
+					f.Errorf("the last word of %d bytes was seen half written: %x", size, word)
+				}
+				seen <- bytes.Count(memory[c.at:end], []byte{round})
 			}()
-			if write(0, size); writes == 2 {
+			if write(c.at, size); writes == 2 {
 				write(flagAt, 8)
 			}
 			f.allDone(a, writes)
@@ -130,14 +137,16 @@ func endOfAWriteVouches(f *fixture) {
 	}
 }
 
-// pollByte returns when memory[at] is value. The memory is aligned.
-func (f *fixture) pollByte(memory []byte, at int, value byte) {
+// pollByte returns the word that holds memory[at], once that byte is value. If it is
+// the word's last, the first will do too. The memory is aligned.
+func (f *fixture) pollByte(memory []byte, at int, value byte) (seen [8]byte) {
 	for word := (*uint64)(unsafe.Pointer(&memory[at&^7])); f.ctx.Err() == nil; runtime.Gosched() {
-		if loaded := atomic.LoadUint64(word); (*[8]byte)(unsafe.Pointer(&loaded))[at&7] == value {
-			return
+		if binary.NativeEndian.PutUint64(seen[:], atomic.LoadUint64(word)); seen[at&7] == value || at&7 == 7 && seen[0] == value {
+			break
 		}
 		if f.net.Env.Virtual() {
 			time.Sleep(2 * time.Microsecond)
 		}
 	}
+	return seen
 }
