@@ -43,8 +43,9 @@ type closing struct {
 	concluded  bool
 	inGrace    bool // of virtualGrace
 
-	inSocket    bool  // release is to find out whether the peer has the data
-	socketError error // and it has not
+	inSocket  bool  // release is to find out whether the peer has the data
+	released  bool  // it has closed the queue pair
+	leftError error // and found data that the peer lacks
 
 	linger                      time.Duration // negative for the default
 	closer                      wait
@@ -108,13 +109,12 @@ func (c *Conn) Close() error {
 			c.await(&z.closer, &until, c.isSettled)
 			z.inGrace = false
 		}
-		if in.holder.Raise(); !c.owes() {
-			return nil
+		if in.holder.Raise(); c.owes() {
+			if err := c.awaitDelivery(); c.owes() {
+				return undelivered(err)
+			}
 		}
-		if err := c.awaitDelivery(); c.owes() {
-			return undelivered(err)
-		}
-		return nil
+		return c.leftInRing()
 	})
 }
 
@@ -145,7 +145,26 @@ func (c *Conn) awaitDelivery() error {
 		until := min(limit, now.Add(confirmTime))
 		c.await(&z.closer, &until, c.isSettled)
 	}
-	return cmp.Or(z.socketError, c.err)
+	return cmp.Or(z.leftError, c.err)
+}
+
+// leftInRing returns an error if the connection has ended with data in a ring. A send counts
+// as confirmed once it is there, and only the device knows whether the peer lived to take it.
+func (c *Conn) leftInRing() error {
+	z, never := &c.closing, clock.Never
+	if c.err == nil || !c.hasRing() {
+		return nil
+	}
+	if c.await(&z.closer, &never, func() bool { return z.released }); errors.Is(z.leftError, verbs.ErrUndelivered) {
+		return undelivered(c.err)
+	}
+	return nil
+}
+
+// hasRing reports whether sends end as memory that the peer reads takes them.
+func (c *Conn) hasRing() bool {
+	_, delivers := driver.Unwrap(c.qp.Verbs).(driver.Deliverer)
+	return delivers && c.domain.Can(verbs.CanConfirm)
 }
 
 // hasSocket reports whether sends end as a socket takes them.
@@ -249,9 +268,10 @@ func (c *Conn) release() {
 	err := c.qp.Verbs.Close()
 	c.worker.Lock()
 	if z.inSocket {
-		z.inSocket, z.socketError, c.sends.unconfirmed = false, err, c.sends.unconfirmed && err != nil
-		z.closer.Raise()
+		z.inSocket, c.sends.unconfirmed = false, c.sends.unconfirmed && err != nil
 	}
+	z.released, z.leftError = true, err
+	z.closer.Raise()
 	c.worker.Unlock()
 	returnDomain(c.domain)
 }
