@@ -1,6 +1,11 @@
 package stream
 
-import "golang.org/x/sys/unix"
+import (
+	"math"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
 
 // Backlog returns the socket's backlog.
 func (s *Socket) Backlog() Backlog {
@@ -10,4 +15,11 @@ func (s *Socket) Backlog() Backlog {
 		return Backlog{Bytes: Unknown}
 	}
 	return Backlog{Bytes: int64(info.Snd_sbbytes), Stalled: info.Snd_sbbytes > 0 && info.Snd_wnd == 0}
+}
+
+// LimitSilence bounds how long written bytes may go unacknowledged.
+func (s *Socket) LimitSilence(d time.Duration) {
+	const longest = math.MaxInt32 / 1000 // seconds, which the system turns into milliseconds in an int
+	// On failure the system's own limit holds.
+	_ = unix.SetsockoptInt(s.fd, unix.IPPROTO_TCP, unix.TCP_RXT_CONNDROPTIME, int(min(d/time.Second+1, longest)))
 }

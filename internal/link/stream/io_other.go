@@ -4,7 +4,6 @@ package stream
 
 import (
 	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -14,9 +13,6 @@ func (h handle) write(buffers [][]byte) (int, error) { return unix.Writev(h.fd, 
 
 // ForLoopback is the Control of a dialer or listener on loopback. Here it has nothing to tune.
 func ForLoopback(string, string, syscall.RawConn) error { return nil }
-
-// LimitSilence would bound how long written bytes may go unacknowledged. This system's own limit holds.
-func (*Socket) LimitSilence(time.Duration) {}
 
 // New returns the fastest poller that this system has.
 func New() (Poller, error) { return NewPortable() }

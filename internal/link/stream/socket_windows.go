@@ -21,8 +21,9 @@ const (
 
 // A handle leaves its socket with package net, which sees nothing of calls that are not overlapped.
 type handle struct {
-	socket windows.Handle
-	conn   net.Conn
+	socket   windows.Handle
+	conn     net.Conn
+	finished bool // a FIN follows what was written
 	*scratch
 }
 
@@ -102,7 +103,7 @@ func (s *Socket) Write(buffers [][]byte) (int, error) { return settle(s.transfer
 func (s *Socket) Finish() {
 	// Either fails only on a connection that is gone already.
 	_ = windows.SetsockoptLinger(s.socket, windows.SOL_SOCKET, windows.SO_LINGER, &windows.Linger{})
-	_ = windows.Shutdown(s.socket, windows.SHUT_WR)
+	s.finished = windows.Shutdown(s.socket, windows.SHUT_WR) == nil || s.finished
 }
 
 // SegmentSize returns the payload of a TCP segment, or 0 if the system does not tell.
