@@ -69,8 +69,10 @@ func (p *pair) measure(op fabric.Op, try trial) (Step, error) {
 func (p *pair) fresh(n node, size int) []byte {
 	p.round++
 	data := n.memory.Bytes()[:size]
+	// Wireshark takes a payload with two zero bytes at its offset 2 for a frame with an EtherType.
+	const noZeros = 0x8080_8080_8080_8080
 	for i := 0; i < size; i += 8 {
-		binary.LittleEndian.PutUint64(data[i:], uint64(p.round)<<32|uint64(i))
+		binary.LittleEndian.PutUint64(data[i:], (uint64(p.round)<<32|uint64(i))^noZeros)
 	}
 	return data
 }
