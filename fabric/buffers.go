@@ -1,10 +1,12 @@
 package fabric
 
+import "github.com/weft-rdma/weft/internal/driver"
+
 // A part is one buffer of an operation, and is not empty.
 type part struct {
 	buffer   []byte
-	region   *Region // that holds it, or nil
-	withdraw func()  // ends the peer's right to read it, or nil
+	region   *Region         // that holds it, or nil
+	exposure driver.Exposure // or nil
 }
 
 // attach adds a buffer to o, and notes the region that holds it.
@@ -30,8 +32,8 @@ func (o *operation) release() {
 		if p.region != nil {
 			p.region.users--
 		}
-		if p.withdraw != nil {
-			p.withdraw()
+		if p.exposure != nil {
+			p.exposure.Withdraw()
 		}
 		*p = part{}
 	}

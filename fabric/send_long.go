@@ -36,7 +36,7 @@ func (c *conn) expose(o *operation) bool {
 		switch {
 		case c.flow.IsSlotted():
 			var err error
-			if remote.Key, p.withdraw, err = c.qp.Expose(p.buffer); err != nil {
+			if remote.Key, p.exposure, err = c.qp.Expose(p.buffer); err != nil {
 				return false
 			}
 		// A region's own key opens all of it, so only this user's processes are told that.

@@ -24,6 +24,8 @@ func unwrap(handle any) any {
 		return handle.impl
 	case *Region:
 		return handle.impl
+	case *Window:
+		return handle.impl
 	case *QueuePair:
 		return handle.impl
 	case *CompletionQueue:

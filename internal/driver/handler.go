@@ -54,8 +54,8 @@ type HandledQueuePair interface {
 	SetSlots(count, size int) error
 	// Detach makes request i of the send queue go on without its buffers, and reports whether it could.
 	Detach(i int) bool
-	// Expose lets the peer read buffer, under a key of its own, until withdraw is called.
-	Expose(buffer []byte) (key uint32, withdraw func(), err error)
+	// Expose lets the peer read buffer, under a key of its own, until that is withdrawn.
+	Expose(buffer []byte) (key uint32, exposure Exposure, err error)
 	// Aim returns an address handle, which is good for the requests that are posted before the next Aim.
 	// ErrQueueFull asks for another try when a request has ended.
 	Aim(path Path) (AddressHandle, error)
@@ -78,4 +78,10 @@ type Software interface {
 	Home() (w *worker.Worker, batches bool)
 	// Context ends when the device closes.
 	Context() context.Context
+}
+
+// An Exposure is a peer's right to read a buffer.
+type Exposure interface {
+	// Withdraw ends it at once. The caller holds the worker's lock.
+	Withdraw()
 }

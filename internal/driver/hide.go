@@ -9,3 +9,10 @@ type HidingDomain interface {
 	// registered for earlier ones and for peers. A later request needs another region.
 	Hide(region Region)
 }
+
+// A RenewingWindow is an adapter's Window, to which Unwrap leads.
+type RenewingWindow interface {
+	// Renew ends the binding of a bind that has completed, sooner than a request could, and leaves the window as new.
+	// After an error it can only be closed.
+	Renew() error
+}

@@ -1,8 +1,6 @@
 package transport
 
 import (
-	"errors"
-
 	"github.com/weft-rdma/weft/internal/base/ring"
 	"github.com/weft-rdma/weft/internal/driver"
 	"github.com/weft-rdma/weft/verbs"
@@ -128,32 +126,4 @@ func (q *adapterQueuePair) Detach(i int) bool {
 			return !r.lent
 		}
 	}
-}
-
-var errNoWindow = driver.Errorf(errors.ErrUnsupported, "the adapter has no window for a part of a region")
-
-// Expose binds a window if the buffer lies in a region, which is never registered again.
-func (q *adapterQueuePair) Expose(buffer []byte) (key uint32, withdraw func(), err error) {
-	pool := &q.domain.pool
-	if !q.domain.holds(buffer) {
-		temp, err := pool.takeTemp(buffer, verbs.RemoteRead)
-		if err != nil {
-			return 0, nil, err
-		}
-		pool.hide(temp)
-		return temp.Remote().Key, func() { pool.putTemp(temp) }, nil
-	}
-	if !q.domain.Can(verbs.CanWindows) || q.binds >= q.config.SendDepth-sendDepth {
-		return 0, nil, errNoWindow
-	}
-	window, err := q.domain.PD.NewWindow(verbs.QueuePairWindow)
-	if err != nil {
-		return 0, nil, err
-	}
-	q.sends.Next().isBind = true
-	if err := q.postSend(&verbs.SendRequest{Op: verbs.OpBind, Window: window, Buffer: buffer, Access: verbs.RemoteRead}, nil); err != nil {
-		return 0, nil, errors.Join(err, window.Close())
-	}
-	q.binds++
-	return window.Remote().Key, func() { window.Close() }, nil
 }

@@ -19,9 +19,10 @@ const (
 
 // A pool keeps the registered memory that requests on an adapter need for a moment.
 type pool struct {
-	pd    *verbs.Domain
-	lists []freeList
-	temps []*verbs.Region // empty regions, to register a buffer for one request
+	pd        *verbs.Domain
+	lists     []freeList
+	temps     []*verbs.Region // empty regions, to register a buffer for one request
+	exposures []*exposure
 }
 
 // A freeList has slots of one size.
@@ -111,5 +112,8 @@ func (p *pool) close() {
 	for _, temp := range p.temps {
 		temp.Close()
 	}
-	p.temps = nil
+	for _, e := range p.exposures {
+		e.close()
+	}
+	p.temps, p.exposures = nil, nil
 }

@@ -31,14 +31,39 @@ func (m *domain) NewWindow(kind driver.WindowType) (driver.Window, error) {
 	if err := m.check("domain"); err != nil {
 		return nil, err
 	}
-	mw, err := m.pd.NewMW([...]int{driver.QueuePairWindow: rdma.Window2, driver.DomainWindow: rdma.Window1}[kind])
-	if err != nil {
-		return nil, m.device.refused("make a memory window", err)
+	w := &window{object: object{device: m.device}, domain: m, kind: kind}
+	if err := w.allocate(); err != nil {
+		return nil, err
 	}
-	w := &window{object: object{device: m.device}, domain: m, mw: mw, kind: kind, postedKey: mw.RKey}
+	return w, nil
+}
+
+func (w *window) allocate() (err error) {
+	m := w.domain
+	if w.mw, err = m.pd.NewMW([...]int{driver.QueuePairWindow: rdma.Window2, driver.DomainWindow: rdma.Window1}[w.kind]); err != nil {
+		return m.device.refused("make a memory window", err)
+	}
+	w.postedBuffer, w.postedKey = nil, w.mw.RKey
 	m.windows[w.postedKey&^keyByte] = w
 	m.users++
-	return w, nil
+	return nil
+}
+
+func (w *window) Renew() error {
+	w.device.Lock()
+	defer w.device.Unlock()
+	if err := w.check("window"); err != nil {
+		return err
+	}
+	if w.region == nil { // the end of its bind would be taken for that of a later one
+		return driver.ErrBusy
+	}
+	if err := w.release(); err != nil {
+		return err
+	}
+	err := w.allocate()
+	w.closed = err != nil
+	return err
 }
 
 func (w *window) Target() ([]byte, uint32) {

@@ -42,16 +42,20 @@ func (q *QueuePair) Detach(i int) bool {
 	return true
 }
 
-func (q *QueuePair) Expose(buffer []byte) (key uint32, withdraw func(), err error) {
+func (q *QueuePair) Expose(buffer []byte) (key uint32, exposure driver.Exposure, err error) {
 	if err := q.domain.admit(); err != nil {
 		return 0, nil, err
 	}
 	g := &grant{domain: q.domain, buffer: buffer, address: interval.Address(buffer), access: driver.RemoteRead}
 	q.core.issue(g)
-	return g.key, func() {
-		q.core.dropKey(g)
-		q.domain.users--
-	}, nil
+	return g.key, (*exposedGrant)(g), nil
+}
+
+type exposedGrant grant
+
+func (g *exposedGrant) Withdraw() {
+	g.domain.core.dropKey((*grant)(g))
+	g.domain.users--
 }
 
 // maxHandles is how many paths a queue pair remembers.
