@@ -1,6 +1,7 @@
 package fabric
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/weft-rdma/weft/internal/driver"
@@ -46,6 +47,9 @@ func (o *operation) withdraw(cause error) bool {
 func (o *operation) interrupt(cause error) bool {
 	switch {
 	case o.owner == nil || o.done || o.withdraw(cause):
+		return true
+	case o.op == OpRecvMulti: // it is full, and ends with its parts
+		o.err = cmp.Or(o.err, cause)
 		return true
 	case o.receives():
 		return o.conn.interruptReceive(o, cause)

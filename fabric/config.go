@@ -91,7 +91,8 @@ type Config struct {
 	// MaxUnexpected is how many bytes of messages may wait for their receives, so that
 	// their sends complete: by default 32 MiB on RDM, and otherwise 1 MiB. Each counts for
 	// its length and 256 bytes. Beyond it datagrams are dropped, and other senders wait
-	// once they have used their own allowance of 272 KiB.
+	// once they have used their own allowance of 272 KiB. Where several peers send, the
+	// allowances of the fast ones grow, by half of MaxUnexpected in all.
 	MaxUnexpected int
 	// Timeout is about how long connecting may take, and how long this end then keeps a
 	// silent peer before operations fail with [ErrUnreachable], whatever the peer asked for.

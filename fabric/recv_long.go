@@ -21,9 +21,9 @@ type rendezvous struct {
 
 	inBuffering list.Node[*message]
 
+	restoredAt  uint64 // the newest serial in the matcher when its receive was last cancelled, or 0
 	isArriving  bool
 	isRequested bool
-	wasRestored bool
 	isBuffered  bool // the bytes go to its body, and not to a receive
 	delivered   bool // its sender waits until it is in a receive
 }
@@ -203,11 +203,11 @@ func (c *conn) stopTransfer(m *message) bool {
 // restore gives a long message whose receive was cancelled to another, or its old place among those that wait.
 func (x *matcher) restore(m *message) {
 	// A program that polls with a short deadline would start it over for ever. Its receive bounds the buffer.
-	if m.wasRestored && !m.isBuffered && m.wanted == m.length {
+	if m.restoredAt != 0 && !m.isBuffered && m.wanted == m.length {
 		m.body, m.isBuffered = make([]byte, m.length), true
 		m.conn.request(m, m.length)
 	}
-	m.wasRestored = true
+	m.restoredAt = x.waiting.LastSerial()
 	if o := x.take(&m.arrival); o != nil {
 		m.conn.meet(m, o)
 		return
@@ -219,6 +219,11 @@ func (x *matcher) restore(m *message) {
 		x.bufferLater(m)
 	}
 	x.waiting.Restore(&m.entry)
+}
+
+// yieldsTo reports whether other, if it is of another peer, goes first. It does if it was there when m wore out a receive.
+func (m *message) yieldsTo(other *message) bool {
+	return m.isArriving && other.entry.Serial() <= m.restoredAt
 }
 
 // takeCancel forgets a long message that its sender has taken back.

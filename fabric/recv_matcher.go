@@ -1,6 +1,8 @@
 package fabric
 
 import (
+	"slices"
+
 	"github.com/weft-rdma/weft/internal/base/list"
 	"github.com/weft-rdma/weft/internal/base/ring"
 	"github.com/weft-rdma/weft/internal/fabric/match"
@@ -22,7 +24,8 @@ type matcher struct {
 	limit       int
 	held        int // the cost of the messages that wait or are claimed
 	owed        int // the sum of what is withheld
-	lent        int // of limit, as room to senders that ran out
+	lent        int // of limit, as room to the only sender
+	extra       int // beyond limit, as room to senders that share it
 	withholding ring.Queue[*conn]
 	buffering   *buffering // once a long message has had to wait
 }
@@ -30,14 +33,15 @@ type matcher struct {
 // free returns how much more may wait, which can be negative.
 func (x *matcher) free() int { return x.limit - x.lent - (x.held - x.owed) }
 
-// lend gives a sender that has run out of room more, while receives keep up. Several senders share half of the limit.
+// lend gives a sender that has run out of room more, while receives keep up. Room cannot
+// be taken back from one that falls idle, so it must not come out of what others may use.
 func (x *matcher) lend(c *conn) {
-	most := x.free()
-	if !c.isOnlySource() {
-		most = min(most, x.limit/2-x.lent)
-	}
-	if c.open && c.withheld == 0 {
-		x.lent += c.flow.Lend(most)
+	switch {
+	case !c.open || c.withheld > 0:
+	case c.isOnlySource():
+		x.lent += c.flow.Lend(x.free())
+	case x.held < x.limit/2:
+		x.extra += c.flow.Lend(x.limit/2 - x.extra)
 	}
 }
 
@@ -142,12 +146,25 @@ func (x *matcher) carve(multi *operation, a *arrival) *operation {
 
 // oldest returns the oldest message that a receive takes, or nil.
 func (x *matcher) oldest(k *key, ignore uint64) *message {
-	if x.waiting.Len() > 0 {
-		if entry := x.waiting.Oldest(k, ignore); entry != nil {
-			return entry.Value
-		}
+	if x.waiting.Len() == 0 {
+		return nil
 	}
-	return nil
+	entry := x.waiting.Oldest(k, ignore)
+	if entry == nil {
+		return nil
+	}
+	// A sender that has stopped in mid-message must not use up every receive's time.
+	var stalled []Addr
+	for e := entry; e != nil && entry.Value.yieldsTo(e.Value); e = e.Next() {
+		if !k.Admits(&e.Key, ignore) || slices.Contains(stalled, e.Peer) {
+			continue
+		}
+		if !e.Value.yieldsTo(e.Value) {
+			return e.Value
+		}
+		stalled = append(stalled, e.Peer)
+	}
+	return entry.Value
 }
 
 // post gives a receive the oldest message that it takes, or leaves it to wait.
@@ -250,8 +267,11 @@ func (x *matcher) purge(doomed func(*message) bool) {
 
 // sever settles with a conn that has ended.
 func (x *matcher) sever(c *conn) {
-	x.pay(c, c.withheld)
-	x.lent -= c.flow.Lent()
+	if x.pay(c, c.withheld); c.isOnlySource() {
+		x.lent -= c.flow.Lent()
+	} else {
+		x.extra -= c.flow.Lent()
+	}
 }
 
 // overfull reports whether peers that are gone have left so much that no new ones should come.

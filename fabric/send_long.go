@@ -73,7 +73,7 @@ func (c *conn) sendChunks() {
 			pulled.Pop().isPulled = false
 			continue
 		}
-		if c.inFlight >= maxInFlight || !c.reserve(inPlace) {
+		if c.framed >= maxInFlight || !c.reserve(inPlace) {
 			return
 		}
 		r := extended.Record{Kind: extended.Chunk, HasTicket: true, Ticket: o.ticket, HasData: true, Data: uint32(o.offset)}

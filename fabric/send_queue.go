@@ -19,6 +19,7 @@ type sendQueue struct {
 	sends    ring.Queue[framedSend] // of the frames in requests, and then of the open one
 	frame    *frame                 // that one, or nil
 	inFlight int                    // bytes of requests
+	framed   int                    // how many of those are in frames
 	posts    uint32                 // how many there have been
 	fetches  int32                  // how many are the program's reads and atomics
 	replying int32                  // how many carry replies
@@ -81,8 +82,10 @@ func (c *conn) count(r *request, change int32) {
 	if r.isFetch() {
 		c.fetches += change
 	}
-	if r.frame != nil && r.frame.replies {
-		c.replying += change
+	if r.frame != nil {
+		if c.framed += int(change) * r.length; r.frame.replies {
+			c.replying += change
+		}
 	}
 }
 
@@ -159,11 +162,9 @@ func (c *conn) transmit() {
 	if c.answers.arePending() {
 		c.startReads()
 		c.packReplies()
-	}
-	if c.startWaiting(); c.answers.arePending() {
 		c.sendChunks()
 	}
-	if c.endpoint.closing {
+	if c.startWaiting(); c.endpoint.closing {
 		c.sayGoodbye()
 	}
 	if c.sendFrame(); c.protocol == Extended && c.flow.OwesReport() && c.flow.CanReport() && c.hasRoom(1) {
@@ -211,7 +212,11 @@ func (c *conn) start(o *operation) (bool, error) {
 	}
 	for !o.isPosted {
 		// The peer's device would act on it before its fabric has seen the atomics.
-		if c.sendFrame(); c.frame != nil || c.answers.awaitAtomics() || !c.hasRoom(2) || o.revocable && c.inFlight >= maxInFlight {
+		if c.sendFrame(); c.frame != nil || c.answers.awaitAtomics() {
+			return false, nil
+		}
+		// The reads of the peer's messages need more room at once, and would never find it.
+		if !c.hasRoom(2) || c.answers != nil && c.answers.unread.Len() > 0 || o.revocable && c.inFlight >= maxInFlight {
 			return false, nil
 		}
 		o.conn, o.started = c, true

@@ -99,7 +99,7 @@ func (l *Loop) run() {
 	for spins := 1; !l.stopped; spins++ {
 		now := clock.Now()
 		polled := l.isPolled(now)
-		if l.waking > 0 && !looked && !l.virtual && l.countsOnPollers() { // a turn would only keep them from the lock
+		if l.waking > 0 && l.listeners == 0 && !looked && !l.virtual && l.countsOnPollers() { // a turn would only keep them from the lock
 			looked = l.rest(now, true)
 			continue
 		}

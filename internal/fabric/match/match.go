@@ -38,6 +38,9 @@ type Entry[P comparable, T any] struct {
 	inAll, inKey, inPeer list.Node[*Entry[P, T]]
 }
 
+// Serial returns e's place in the order, counted from 1.
+func (e *Entry[P, T]) Serial() uint64 { return e.serial }
+
 // IsQueued reports whether e is in a queue.
 func (e *Entry[P, T]) IsQueued() bool { return e.inAll.List() != nil }
 
@@ -65,6 +68,9 @@ type queue[P comparable, T any] struct {
 
 // Len returns the number of entries.
 func (q *queue[P, T]) Len() int { return q.all.Len() }
+
+// LastSerial returns that of the entry that was numbered last.
+func (q *queue[P, T]) LastSerial() uint64 { return q.last }
 
 // Front returns the oldest entry, or nil.
 func (q *queue[P, T]) Front() *Entry[P, T] { return entryOf(q.all.Front()) }

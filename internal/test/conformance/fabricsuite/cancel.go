@@ -18,6 +18,7 @@ var cancellations = []behaviour{
 	{"AClosedRegionIsLeftAloneByItsRead", both, closedRegionIsLeftAlone},
 	{"AClosedRegionIsLeftAloneByItsWriter", both, closedTargetIsLeftAlone},
 	{"ClosingARegionCancelsOnlyItsOwnReceive", extended, closedRegionCancelsItsReceive},
+	{"AClosedRegionCancelsAFullMultiReceive", weftOnly, closedRegionCancelsAFullMultiReceive},
 }
 
 func timeoutsLoseNothing(f *fixture) {
@@ -151,4 +152,23 @@ func closedRegionCancelsItsReceive(f *fixture) {
 	f.must(a.Send(f.ctx, []byte("message")))
 	f.wantBytes(other[:f.done(b).Len], []byte("message"))
 	f.wantBytes(region.Bytes(), make([]byte, 8))
+}
+
+func closedRegionCancelsAFullMultiReceive(f *fixture) {
+	f.needRevocableReceives()
+	a, b := f.pair(fabric.Config{})
+	f.pass(a, b, nil)
+	f.post(a, fabric.OpSend, 0, clean())
+	f.start(a, fabric.Operation{Op: fabric.OpSendTagged})
+	f.must(f.try(b, fabric.Operation{Op: fabric.OpRecvTagged})) // so the first is known
+	region := f.alloc(f.far, huge)
+	f.post(b, fabric.OpRecvMulti, 0, region.Bytes())
+	f.must(region.Close())
+	if err := f.next(b).Err; err != nil { // or else the message was quicker
+		f.wantError(err, fabric.ErrClosed, "region")
+		f.next(b)
+		buffer := make([]byte, huge)
+		f.must(f.try(b, fabric.Operation{Op: fabric.OpRecv, Buffer: buffer}))
+		f.wantBytes(buffer, clean())
+	}
 }

@@ -19,6 +19,8 @@ var flows = []behaviour{
 	{"ManyGoroutinesShareOneEndpoint", reliable, goroutinesShareAnEndpoint},
 	{"SilentSendsNeverFillAShallowQueueForGood", extended, silentSendsLeaveRoom},
 	{"AListIsPostedUpToARefusal", reliable, listStopsAtARefusal},
+	{"AStreamOfWritesLetsLongMessagesPass", extended, writesLetMessagesPass},
+	{"IdlePeersTakeNothingFromMaxUnexpected", rdm, idlePeersTakeNoRoom},
 }
 
 func streamWaits(f *fixture) {
@@ -273,4 +275,45 @@ func silentSendsLeaveRoom(f *fixture) {
 		}
 		f.must(a.Flush(f.ctx))
 	}
+}
+
+func writesLetMessagesPass(f *fixture) {
+	const depth = 256
+	a, b := f.pair(fabric.Config{SendDepth: depth + 1})
+	write := fabric.Operation{Op: fabric.OpWrite, Buffer: f.alloc(f.near, 36<<10).Bytes(), Remote: f.alloc(f.far, 36<<10).Remote()}
+	inbound := f.alloc(f.far, long).Bytes() // which is read in place where that can be done
+	for range depth {
+		f.start(a, write)
+	}
+	f.post(b, fabric.OpRecv, 0, make([]byte, long))
+	f.post(a, fabric.OpRecv, 1, make([]byte, long))
+	f.post(a, fabric.OpSend, 1, pattern(1, long))
+	f.post(b, fabric.OpSend, 0, inbound)
+	for left := 2; left > 0; { // or else the fixture's time runs out
+		if f.done(a).Op == fabric.OpWrite {
+			f.start(a, write)
+		} else {
+			left--
+		}
+	}
+	f.allDone(a, depth)
+	f.allDone(b, 2)
+}
+
+func idlePeersTakeNoRoom(f *fixture) {
+	const limit, size, count = 2 << 20, eager, (2 << 20) / (eager + wire.Overhead)
+	server, buffer := f.endpoint(f.far, fabric.Config{MaxUnexpected: limit}), make([]byte, size)
+	send := func(count int) (client *fabric.Endpoint) {
+		client = f.endpoint(f.near, fabric.Config{})
+		for range count {
+			f.start(client, fabric.Operation{Buffer: buffer, Peer: server.Addr()})
+		}
+		return client
+	}
+	for i := range count {
+		f.start(server, fabric.Operation{Op: fabric.OpRecv, ID: uint64(i), Buffer: make([]byte, size)})
+	}
+	f.allDone(send(count), count)
+	f.allDone(server, count)
+	f.allDone(send(count), count)
 }

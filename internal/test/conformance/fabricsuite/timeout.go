@@ -22,6 +22,7 @@ var timeouts = []behaviour{
 	{"AReceiveThatTimesOutMidwayKeepsItsMessage", weftOnly, receiveTimesOutMidway},
 	{"AReceiveInAPartitionKeepsItsDeadline", weftOnly, receiveTimesOutInAPartition},
 	{"ReceivesThatAreEachTooBriefGetTheirMessage", weftOnly, briefReceivesGetTheirMessage},
+	{"ASenderThatStopsInMidMessageLetsOthersPass", rdm, stoppedSenderLetsOthersPass},
 }
 
 // stall keeps the far device from hearing or answering, until the result is called.
@@ -299,5 +300,34 @@ func briefReceivesGetTheirMessage(f *fixture) {
 			}
 		}
 		f.done(a)
+	}
+}
+
+func stoppedSenderLetsOthersPass(f *fixture) {
+	f.needFaultlessSimulation()
+	f.needRevocableReceives()
+	a, b := f.pair(fabric.Config{})
+	f.pass(a, b, nil)
+	f.post(a, fabric.OpSend, 0, clean())
+	f.post(a, fabric.OpSend, 0, []byte("next"))
+	time.Sleep(200 * time.Microsecond) // for the announcement, and not for the bytes
+	f.net.Isolate(f.near.Device())
+	f.must(f.endpoint(f.far, fabric.Config{}).SendTo(f.ctx, []byte("other"), b.Addr()))
+	buffer := make([]byte, huge)
+	recv := func() (int, error) {
+		ctx, cancel := context.WithTimeout(f.ctx, 20*time.Millisecond)
+		defer cancel()
+		return b.Recv(ctx, buffer)
+	}
+	_, err := recv()
+	f.wantError(err, context.DeadlineExceeded)
+	n, err := recv()
+	f.must(err)
+	f.wantBytes(buffer[:n], []byte("other"))
+	f.net.Wire.SetFilter(nil)
+	for _, want := range [][]byte{clean(), []byte("next")} {
+		n, err := b.Recv(f.ctx, buffer)
+		f.must(err)
+		f.wantBytes(buffer[:n], want)
 	}
 }
