@@ -12,8 +12,8 @@ import (
 )
 
 // findPoller returns the epoll set of Go's runtime, or -1. Every socket of the
-// device is in it or in a set within it, which is how a forked child tells them
-// from the program's own.
+// device that has neither a mark nor a name is in it, which is how a forked child
+// tells them from the program's own.
 func findPoller() int {
 	var ends [2]int
 	if unix.Pipe2(ends[:], unix.O_CLOEXEC|unix.O_NONBLOCK) != nil {

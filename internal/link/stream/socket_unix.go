@@ -10,6 +10,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/weft-rdma/weft/internal/link/poller"
 )
 
 // Errors of sockets that differ between systems.
@@ -33,7 +35,10 @@ func detach(conn net.Conn) (h handle, err error) {
 		return h, err
 	}
 	var failure error
-	err = raw.Control(func(fd uintptr) { h.fd, failure = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) })
+	err = raw.Control(func(fd uintptr) {
+		poller.Mark(fd)
+		h.fd, failure = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0)
+	})
 	return h, errors.Join(err, os.NewSyscallError("dup", failure))
 }
 

@@ -68,6 +68,7 @@ func (s *socket) open() (err error) {
 	if s.FD, err = unix.Socket(family, unix.SOCK_DGRAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0); err != nil {
 		return os.NewSyscallError("socket", err)
 	}
+	poller.Mark(uintptr(s.FD))
 	if err = s.configure(); err == nil {
 		err = os.NewSyscallError("bind", unix.Bind(s.FD, local))
 	}

@@ -71,6 +71,40 @@ CASE(a_child_forked_after_use_starts_afresh_and_spares_its_parent)
 	exchange(&near, &far);
 }
 
+// count_sockets passes over local datagram sockets, which is what event channels are.
+static int count_sockets(void)
+{
+	int count = 0, domain, type;
+	socklen_t size = sizeof type;
+
+	for (int fd = 0; fd < 256; fd++)
+		if (!getsockopt(fd, SOL_SOCKET, SO_DOMAIN, &domain, &size) && !getsockopt(fd, SOL_SOCKET, SO_TYPE, &type, &size))
+			count += domain != AF_UNIX || type != SOCK_DGRAM;
+	return count;
+}
+
+static int own_sockets;
+
+static void have_only_own_sockets(void)
+{
+	CHECK(count_sockets() == own_sockets);
+}
+
+// A socket that the child kept would hide its parent's death from the peer.
+CASE(a_child_forked_amid_traffic_keeps_only_the_programs_sockets)
+{
+	int own[2];
+
+	CHECK(!socketpair(AF_UNIX, SOCK_STREAM, 0, own));
+	own_sockets = count_sockets();
+	connect_pair(&near, &far);
+	for (int i = 1; i <= 2000; i++) {
+		exchange(&near, &far);
+		if (i % 200 == 0)
+			in_child(have_only_own_sockets);
+	}
+}
+
 static void daemonize(bool used_before)
 {
 	int result[2], parent[2];
