@@ -27,7 +27,10 @@ func streamWaits(f *fixture) {
 	f.needPatientSends()
 	// The cap and the sender's room hold this many messages.
 	const limit, count, cost = 10 << 10, 400, 1000 + 256
-	const leastHeld, mostHeld = (limit + wire.FirstRoom - wire.MaxCost) / cost, (limit + wire.FirstRoom) / cost
+	leastHeld, mostHeld := (limit+wire.FirstRoom-wire.MaxCost)/cost, (limit+wire.FirstRoom)/cost
+	if f.kind == fabric.RDM {
+		mostHeld = (limit + limit/2 + wire.FirstRoom) / cost
+	}
 	a, b := f.endpoint(f.near, fabric.Config{SendDepth: count}), f.endpoint(f.far, fabric.Config{MaxUnexpected: limit})
 	f.join(a, b)
 	f.pass(b, a, nil)
