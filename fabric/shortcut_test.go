@@ -137,7 +137,7 @@ func TestTheShortcutJoinsProcessesUntilOneIsKilled(t *testing.T) {
 		t.Error("the network device carried the traffic")
 	}
 	testnet.NeedSocketsToDie(t)
-	noError(t, e.Post(fabric.Operation{Op: fabric.OpSendTagged, Peer: server, Buffer: make([]byte, servedSize)}))
+	noError(t, e.Post(fabric.Operation{Op: fabric.OpSendTagged, Peer: server, Buffer: make([]byte, servedSize), Flags: fabric.Delivered}))
 	noError(t, e.Post(fabric.Operation{Op: fabric.OpRecv, Peer: server}))
 	noError(t, child.Process.Kill())
 	_ = child.Wait() // which says that it was killed

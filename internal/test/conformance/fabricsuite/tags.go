@@ -42,7 +42,7 @@ func claimedMessageIsTakenOnce(f *fixture) {
 	f.wantError(m.Discard(), verbs.ErrState, "already")
 	f.wantError(m.Post(0, in), verbs.ErrState, "already")
 
-	f.start(a, fabric.Operation{Op: fabric.OpSendTagged, Tag: 5, Buffer: in})
+	f.start(a, fabric.Operation{Op: fabric.OpSendTagged, Tag: 5, Buffer: in, Flags: fabric.Delivered}) // which is never buffered
 	f.catchUp(a, b)
 	m, err = b.Claim(filter)
 	f.must(errors.Join(err, a.Close()))
