@@ -79,6 +79,7 @@ func TestCloseEndsAWriteToASilentPeerAndDeliversWhatThatCounted(t *testing.T) {
 
 func TestCloseNeedsNoAnswerFromAStoppedProcessWhoseSystemHasTheData(t *testing.T) {
 	on(t, []testnet.Env{testnet.IWARP, testnet.SHM}, func(t *testing.T, n *testnet.Net) {
+		testnet.NeedBacklog(t, n.Env)
 		client, server := pair(t, n)
 		transfer(t, client, server, pattern(1), 1)
 		resume := server.Freeze()

@@ -145,7 +145,7 @@ func closedDeviceEndsEveryWait(f *fixture) {
 	unconnected := f.endpoint(f.near, fabric.Config{})
 	f.post(a, fabric.OpRecv, 0, nil)
 	f.together(
-		failsWith(func() error { return a.Send(f.ctx, make([]byte, long)) }, fabric.ErrClosed),
+		failsWith(func() error { return f.sendUntilReceived(f.ctx, a, make([]byte, long)) }, fabric.ErrClosed),
 		failsWith(func() error { _, err := a.Recv(f.ctx, nil); return err }, fabric.ErrClosed),
 		failsWith(func() error { _, err := unconnected.Recv(f.ctx, nil); return err }, fabric.ErrClosed),
 		failsWith(func() error { _, err := l.Accept(f.ctx); return err }, fabric.ErrClosed),

@@ -46,7 +46,7 @@ func messagesOutliveThePeer(f *fixture) {
 	for i := range 20 {
 		f.must(a.Send(f.ctx, pattern(i, eager)))
 	}
-	f.post(b, fabric.OpSend, 0, make([]byte, long))
+	f.offer(b)
 	f.must(a.Close())
 	f.wantError(f.next(b).Err, fabric.ErrDisconnected)
 	buffer := make([]byte, eager)
@@ -158,7 +158,7 @@ func cutIsNeverEOF(f *fixture) {
 
 func nothingFollowsACutMessage(f *fixture) {
 	a, b := f.pair(fabric.Config{})
-	f.post(a, fabric.OpSend, 0, make([]byte, long))
+	f.offer(a)
 	f.must(a.Send(f.ctx, nil)) // so the long one has been offered
 	f.must(a.Close())
 	f.wantError(f.next(a).Err, fabric.ErrClosed)

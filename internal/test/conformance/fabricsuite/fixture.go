@@ -258,3 +258,9 @@ func pattern(seed, size int) []byte {
 	_, _ = rand.NewChaCha8(key).Read(b) // it never fails
 	return b
 }
+
+// offer posts a long send that stays at e until it meets a receive, however late that is.
+func (f *fixture) offer(e *fabric.Endpoint) {
+	f.Helper()
+	f.start(e, fabric.Operation{Buffer: make([]byte, long), Flags: f.untilReceived()})
+}

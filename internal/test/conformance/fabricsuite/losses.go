@@ -36,7 +36,7 @@ func closedPeerFailsItsOwn(f *fixture) {
 	a, b, other := f.endpoint(f.near, fabric.Config{Events: events}), f.endpoint(f.far, fabric.Config{}), f.endpoint(f.far, fabric.Config{})
 	f.join(a, b)
 	f.must(b.SendTo(f.ctx, []byte("last words"), a.Addr()))
-	f.post(a, fabric.OpSend, 0, make([]byte, long))
+	f.offer(a)
 	for _, from := range []fabric.Addr{b.Addr(), other.Addr(), {}} {
 		f.start(a, fabric.Operation{Op: fabric.OpRecvTagged, Peer: from})
 	}
@@ -111,7 +111,7 @@ func deadOrAbsentPeerIsUnreachable(f *fixture) {
 func restartedPeerGetsNewOperations(f *fixture) {
 	a, b := f.pair(fabric.Config{Timeout: 20 * time.Second})
 	for _, speaksFirst := range []bool{true, false} {
-		f.post(a, fabric.OpSend, 0, make([]byte, long))
+		f.offer(a)
 		f.catchUp(a, b)
 		if device := f.far.Device(); f.net.Env.Virtual() { // where it can go without a word
 			f.net.Isolate(device)
