@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/weft-rdma/weft/fabric"
-	"github.com/weft-rdma/weft/internal/test/testnet"
 	"github.com/weft-rdma/weft/verbs"
 )
 
@@ -136,7 +135,6 @@ func TestTheShortcutJoinsProcessesUntilOneIsKilled(t *testing.T) {
 	if carried {
 		t.Error("the network device carried the traffic")
 	}
-	testnet.NeedSocketsToDie(t)
 	noError(t, e.Post(fabric.Operation{Op: fabric.OpSendTagged, Peer: server, Buffer: make([]byte, servedSize), Flags: fabric.Delivered}))
 	noError(t, e.Post(fabric.Operation{Op: fabric.OpRecv, Peer: server}))
 	noError(t, child.Process.Kill())

@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/netip"
+	"os"
 
 	"github.com/weft-rdma/weft/internal/device/reliable"
 	"github.com/weft-rdma/weft/internal/device/soft"
@@ -54,7 +55,7 @@ func (d *device) call(ctx context.Context, at socketName, request hello) (*hands
 	v := &handshake{device: d, socket: socket, request: request, dialed: true}
 	var file sharedFile
 	if at.space != spaceResolve {
-		v.request.Device, v.request.Memory = d.id, rand.Uint64()
+		v.request.Device, v.request.Process, v.request.Memory = d.id, uint32(os.Getpid()), rand.Uint64()
 		if file, err = d.connector.create(v.request.Memory, pipeSize); err != nil {
 			v.Discard()
 			return nil, err
@@ -229,7 +230,7 @@ func (d *device) greet(socket net.Conn, withPipe bool) (*handshake, error) {
 
 // sendAcceptance sends the answer that accepts a pipe, or discards the handshake.
 func (v *handshake) sendAcceptance(answer hello) error {
-	answer.Device = v.device.id
+	answer.Device, answer.Process = v.device.id, uint32(os.Getpid())
 	if err := answer.send(v.socket); err != nil {
 		v.Discard()
 		return err

@@ -16,9 +16,9 @@ import (
 )
 
 func TestAHelloOfVersion2KeepsItsBytes(t *testing.T) {
-	const wire = "weft shm 2\n\x00\xC4" + `{"from":"127.0.0.1:1","to":"[::1]:2","data":"aGk=","reads":1,"inbound_reads":2,"timeout":3,` +
-		`"retries":4,"rnr_retries":5,"rnr_delay":6,"rejected":true,"queue_pair":7,"qkey":8,"device":9,"memory":10}`
-	want := hello{netip.MustParseAddrPort("127.0.0.1:1"), netip.MustParseAddrPort("[::1]:2"), []byte("hi"), 1, 2, 3, 4, 5, 6, true, 7, 8, 9, 10}
+	const wire = "weft shm 2\n\x00\xD1" + `{"from":"127.0.0.1:1","to":"[::1]:2","data":"aGk=","reads":1,"inbound_reads":2,"timeout":3,` +
+		`"retries":4,"rnr_retries":5,"rnr_delay":6,"rejected":true,"queue_pair":7,"qkey":8,"device":9,"memory":10,"process":11}`
+	want := hello{netip.MustParseAddrPort("127.0.0.1:1"), netip.MustParseAddrPort("[::1]:2"), []byte("hi"), 1, 2, 3, 4, 5, 6, true, 7, 8, 9, 10, 11}
 	var sent bytes.Buffer
 	if err := want.send(&sent); err != nil || sent.String() != wire {
 		t.Errorf("it is sent as %q, %v", sent.String(), err)

@@ -45,8 +45,9 @@ type hello struct {
 	QueuePair uint32 `json:"queue_pair,omitzero"`
 	QKey      uint32 `json:"qkey,omitzero"`
 
-	Device uint64 `json:"device,omitzero"` // the sender's id
-	Memory uint64 `json:"memory,omitzero"` // the id of the pipe's
+	Device  uint64 `json:"device,omitzero"`  // the sender's id
+	Memory  uint64 `json:"memory,omitzero"`  // the id of the pipe's
+	Process uint32 `json:"process,omitzero"` // the sender's
 }
 
 func helloOf(c driver.ConnConfig) hello {

@@ -20,6 +20,7 @@ type peer struct {
 	pipes    int
 	sockets  []*peerSocket
 	memory   []byte // of the doorbell
+	unwatch  func() // its process
 	key      peerKey
 	device   *device
 }
@@ -37,16 +38,25 @@ type peerSocket struct {
 
 // peerOf returns the other device of a handshake, and takes over its doorbell.
 func (d *device) peerOf(v *handshake) *peer {
-	key := peerKey{v.request.Device, v.dialed}
+	theirs := &v.request
 	if v.dialed {
-		key.id = v.answer.Device
+		theirs = &v.answer
 	}
+	key := peerKey{theirs.Device, v.dialed}
 	if known := d.peers[key]; known != nil {
 		unmap(v.doorbell)
 		return known
 	}
-	d.peers[key] = &peer{device: d, key: key, doorbell: doorbellOf(v.doorbell), memory: v.doorbell}
-	return d.peers[key]
+	r := &peer{device: d, key: key, doorbell: doorbellOf(v.doorbell), memory: v.doorbell}
+	r.unwatch = watchProcess(theirs.Process, func() {
+		d.Lock()
+		defer d.Unlock()
+		if !r.gone {
+			r.lose()
+		}
+	})
+	d.peers[key] = r
+	return r
 }
 
 // adopt takes over the socket of a pipe's handshake, also if it fails.
@@ -97,9 +107,14 @@ func (s *peerSocket) drop() {
 	r, d := s.peer, s.peer.device
 	s.close()
 	d.wake(s.slot) // a dialer that gives up leaves an ending, and cannot ring
-	if r.sockets = slices.DeleteFunc(r.sockets, func(other *peerSocket) bool { return other == s }); len(r.sockets) > 0 {
-		return
+	if r.sockets = slices.DeleteFunc(r.sockets, func(other *peerSocket) bool { return other == s }); len(r.sockets) == 0 {
+		r.lose()
 	}
+}
+
+// lose gives each pipe a turn to find that the peer has gone.
+func (r *peer) lose() {
+	d := r.device
 	r.forget()
 	for slot, p := range d.slots {
 		if p != nil && p.remote == r {
@@ -126,6 +141,7 @@ func (r *peer) forget() {
 		s.close()
 	}
 	if !r.gone {
+		r.unwatch()
 		delete(r.device.peers, r.key)
 	}
 	if r.sockets, r.gone = nil, true; r.pipes == 0 {

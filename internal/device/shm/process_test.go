@@ -5,7 +5,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weft-rdma/weft/internal/test/testnet"
 	"github.com/weft-rdma/weft/verbs"
 )
 
@@ -40,9 +39,6 @@ func TestAKilledDialerIsUnreachableAndHoldsNoRegionOpen(t *testing.T) {
 	playChild(t, nil)
 	for _, role := range []string{"dial", "flood"} {
 		t.Run(role, func(t *testing.T) {
-			if role == "flood" {
-				testnet.NeedSocketsToDie(t)
-			}
 			e := newEnd(t)
 			l, region := e.listen(anyPort), e.alloc(large)
 			client := spawn(t, role, l.URL())

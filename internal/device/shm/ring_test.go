@@ -96,7 +96,7 @@ func framed(text []byte) []byte {
 }
 
 func TestAHelloSurvivesTheSocket(t *testing.T) {
-	sent := hello{netip.MustParseAddrPort("127.0.0.1:1"), netip.MustParseAddrPort("[::1]:2"), make([]byte, maxConnData), 1, 2, 3, 4, 5, 6, true, 7, 8, 1<<64 - 1, 9}
+	sent := hello{netip.MustParseAddrPort("127.0.0.1:1"), netip.MustParseAddrPort("[::1]:2"), make([]byte, maxConnData), 1, 2, 3, 4, 5, 6, true, 7, 8, 1<<64 - 1, 9, 1<<32 - 1}
 	var socket bytes.Buffer
 	var got hello
 	if err := sent.send(&socket); err != nil || got.receive(&socket) != nil || !reflect.DeepEqual(got, sent) {
