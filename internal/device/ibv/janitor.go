@@ -29,20 +29,31 @@ func (j *janitor) free(release func() error) {
 }
 
 // retry tries again what was refused.
-func (j *janitor) retry() { j.do(func() { j.busy = slices.DeleteFunc(j.busy, frees) }) }
+func (j *janitor) retry() {
+	if j.isIdle() { // as do, which would allocate for each window that is renewed
+		j.sweep()
+	} else {
+		j.start(j.sweep)
+	}
+}
+
+func (j *janitor) sweep() { j.busy = slices.DeleteFunc(j.busy, frees) }
 
 func frees(release func() error) bool { return !errors.Is(release(), syscall.EBUSY) }
 
 // do runs task now or, if others are under way, after them.
 func (j *janitor) do(task func()) {
-	j.mu.Lock()
-	last := j.last
-	j.mu.Unlock()
-	if last == nil {
+	if j.isIdle() {
 		task()
 	} else {
 		j.start(task)
 	}
+}
+
+func (j *janitor) isIdle() bool {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.last == nil
 }
 
 // start is do for a task that may block.
