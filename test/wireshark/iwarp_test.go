@@ -4,6 +4,7 @@ package wireshark
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"maps"
 	"path/filepath"
@@ -28,7 +29,9 @@ func TestTsharkDecodesEveryKindOfIWARPMessage(t *testing.T) {
 			for _, act := range []func(*stage){rdmapSends, rdmapWrites, rdmapFetches, terminates} {
 				act(s)
 			}
-			check(t, s.devices[0].Close())
+			if err := s.devices[0].Close(); !errors.Is(err, verbs.ErrUndelivered) { // the refused write had completed
+				t.Fatalf("Close returned %v", err)
+			}
 			expectFrames(t, capture, s.wants)
 			expectNone(t, capture, "_ws.malformed || _ws.expert.severity >= error || tcp.len > 0 && !iwarp_mpa")
 
