@@ -7,7 +7,8 @@ import (
 )
 
 const (
-	maxInline         = 128
+	// maxInline is what most adapters take. For more, their queue pairs would each need a buffer.
+	maxInline         = 64
 	maxAdapterBuffers = 8
 	// maxCopy is the length up to which a copy costs less than a registration.
 	maxCopy = 64 << 10
