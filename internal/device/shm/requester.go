@@ -55,10 +55,13 @@ func (c *channel) Put(request *driver.SendRequest) bool {
 	if !ok {
 		return false
 	}
-	payload = payload[copy(payload, request.Buffer):]
+	rest := payload[len(request.Buffer):]
 	for _, buffer := range request.More {
-		payload = payload[copy(payload, buffer):]
+		rest = rest[copy(rest, buffer):]
 	}
+	head := min(len(request.Buffer), 64-recordSize) // which may share the cache line that the reader polls
+	copy(payload[head:], request.Buffer[head:])
+	copy(payload, request.Buffer[:head])
 	p.out[requests].publish()
 	if p.ring(); request.Flags&driver.Control == 0 {
 		c.owed = p.out[requests].position

@@ -101,9 +101,14 @@ func (g *circle) header(position uint64) *record {
 
 func (g *circle) word(position uint64) *uint64 { return (*uint64)(unsafe.Pointer(g.header(position))) }
 
+// setRest copies all but the first word.
+func (r *record) setRest(from *record) {
+	r.length, r.start, r.key, r.immediate, r.address = from.length, from.start, from.key, from.immediate, from.address
+}
+
 func (r *record) last() bool { return r.start+r.size == r.length }
 
-func footprint(size int) uint64 { return uint64(recordSize+size+recordSize-1) &^ uint64(recordSize-1) }
+func footprint(size int) uint64 { return uint64(recordSize+size+63) &^ 63 }
 
 // A writer is the producer's side of a ring.
 type writer struct {
@@ -112,6 +117,8 @@ type writer struct {
 	consumed  uint64 // as the reader last said
 	published uint64
 	firstWord uint64 // of the record at published, which hides those behind it
+	// The rest of that header. The reader polls its cache line, and would take that back between stores.
+	first record
 }
 
 func newWriter(memory []byte) writer {
@@ -132,8 +139,11 @@ func (w *writer) put(r *record) ([]byte, bool) {
 		w.add(uint64(kindSkip), skipped)
 		at = 0
 	}
-	h := w.data.header(at)
-	h.length, h.start, h.key, h.immediate, h.address = r.length, r.start, r.key, r.immediate, r.address
+	h := &w.first
+	if w.position != w.published {
+		h = w.data.header(at)
+	}
+	h.setRest(r)
 	w.add(uint64(r.kind)|uint64(r.flags)<<8|uint64(r.size)<<32, need)
 	return w.data[int(at)+recordSize:][:r.size], true
 }
@@ -167,6 +177,7 @@ func (w *writer) publish() bool {
 	if next := w.data.word(w.position); *next&stampMask == stampAt(w.position) {
 		*next = 0 // old payload that looks like a record
 	}
+	w.data.header(w.published).setRest(&w.first)
 	atomic.StoreUint64(w.data.word(w.published), w.firstWord)
 	w.published = w.position
 	return true
